@@ -44,11 +44,13 @@ class History:
         else:
             at = len(self.items)
             if thinking:
-                self.items.append({"type": "reasoning", "id": f"rs_{at}", "summary": [], "encrypted_content": thinking})
+                self.items.append(
+                    {"type": "reasoning", "id": f"rs_sim{at}r_0", "summary": [], "encrypted_content": thinking}
+                )
             if text:
                 self.items.append({"role": "assistant", "content": text})
             for n, (id, name, a) in enumerate(as_text):
-                tie = {"id": f"fc_{at}_{n}"} if thinking else {}
+                tie = {"id": f"fc_sim{at}r_{n}"} if thinking else {}
                 self.items.append({"type": "function_call", "call_id": id, "name": name, "arguments": a, **tie})
         return self
 

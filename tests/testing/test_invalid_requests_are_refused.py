@@ -7,6 +7,9 @@ from contextkeel.testing import Fault, Provider, judge, sign_thinking
 S, U, A = ({"role": role, "content": "Hi"} for role in ("system", "user", "assistant"))
 THINKING = {"type": "thinking", "thinking": "Hm."}
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
+SEARCH = {"type": "tool_search_call", "execution": "client", "call_id": "s", "arguments": {}}
+FOUND = {"type": "tool_search_output", "execution": "client", "call_id": "s", "tools": []}
+HOSTED = {"execution": "server", "call_id": None}
 URL = "http://provider.test/v1"
 
 
@@ -88,7 +91,13 @@ def test_chat_variants_refuse_what_openai_accepts(rule, messages, expected):
     [
         ([U, U, says("assistant", use("a"), use("b")), says("user", result("b")), says("user", result("a")), U], None),
         ([U, S, A, U, S], None),
-        ([A, U], "first message"),
+        ([A, U], None),
+        ([U, says("system") | {"output_config": {"effort": "low"}}, A, U], None),
+        ([U, says("system"), A, U], "non-empty"),
+        ([says("user", THINKING, text())], "only be in `assistant`"),
+        ([says("user", use("a")), says("user", result("a"))], "unexpected `tool_use_id`"),
+        ([U, says("assistant", {"type": "web_search_tool_result", "tool_use_id": "s"}), U], "web_search_tool_result"),
+        ([U, says("system", {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "g"}})], "not found"),
         ([U, A, S, U], "Unexpected role"),
         ([U, says("assistant", use("a")), U], "without `tool_result`"),
         ([U, says("assistant", use("a")), says("user", text(), result("a"))], "must come first"),
@@ -102,6 +111,16 @@ def test_chat_variants_refuse_what_openai_accepts(rule, messages, expected):
 )
 def test_anthropic_histories(messages, expected):
     check(judge({"messages": messages}, "anthropic"), expected)
+
+
+def test_the_user_can_be_made_to_speak_first():
+    check(judge({"messages": [A, U]}, "anthropic", user_first=True), "first message")
+
+
+def test_empty_arrays_can_be_allowed():
+    body = {"messages": [U, calls("a", content=[]), tool("a")]}
+    check(judge(body, "chat"), "empty array")
+    check(judge(body, "chat", empty_arrays=True), None)
 
 
 def test_prefill_can_be_enabled():
@@ -137,7 +156,12 @@ def test_thinking_is_bound_to_its_text_and_prefix():
     [
         ([U, REASONING, call("a", id="fc_1"), call("b", id="fc_2"), output("a"), output("b")], {}, None),
         ([U, call("a"), output("a")], {}, None),
-        ([U, call("a", id="fc_1"), output("a")], {}, "required 'reasoning' item"),
+        ([U, call("a", id="fc_1"), output("a")], {}, None),
+        ([U, call("a", id="fc_sim1r_0"), output("a")], {}, "required 'reasoning' item"),
+        ([U, SEARCH, FOUND], {}, None),
+        ([U, SEARCH, U], {}, "No tool output"),
+        ([U, FOUND], {}, "No tool call"),
+        ([U, REASONING, SEARCH | HOSTED, FOUND | HOSTED, call("a", id="fc_sim1r_0"), output("a")], {}, None),
         ([U, REASONING, U], {}, "required following item"),
         ([U, call("a")], {}, "No tool output"),
         ([U, output("a")], {}, "No tool call"),

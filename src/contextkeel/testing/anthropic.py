@@ -6,6 +6,7 @@ from typing import Any
 
 from contextkeel.jsonio import Json, loads
 from contextkeel.testing import sse
+from contextkeel.testing.counting import referenced_tools
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.rules import Rules
 from contextkeel.testing.script import Turn
@@ -21,6 +22,15 @@ _ERRORS = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
+_ROLE_OF_BLOCK = {
+    "thinking": "assistant",
+    "redacted_thinking": "assistant",
+    "tool_use": "assistant",
+    "server_tool_use": "assistant",
+    "mcp_tool_use": "assistant",
+    "tool_addition": "system",
+    "tool_removal": "system",
+}
 
 Speech = tuple[int, str, list[Json]]
 """Consecutive messages of one role, merged: the index of the first, the role and the blocks."""
@@ -33,7 +43,9 @@ def problems(body: Json, rules: Rules) -> Iterator[str]:
     speeches = list(_merged(body["messages"]))
     yield from _order_problems(speeches, rules)
     yield from _pairing_problems(speeches)
+    yield from _placement_problems(speeches)
     yield from _content_problems(body)
+    yield from _reference_problems(body)
     yield from _mark_problems(body)
     if thinks(body, rules):
         yield from _open_turn_problems(speeches)
@@ -68,7 +80,7 @@ def _has(blocks: list[Json], *kinds: str) -> bool:
 
 
 def _order_problems(speeches: list[Speech], rules: Rules) -> Iterator[str]:
-    if speeches[0][1] != "user" and not _has(speeches[0][2], "compaction"):
+    if rules.user_first and speeches[0][1] != "user" and not _has(speeches[0][2], "compaction"):
         yield 'messages: first message must use the "user" role'
     roles = [None, *(role for _, role, _ in speeches), "assistant"]
     for (index, role, _), before, after in zip(speeches, roles, roles[2:], strict=False):
@@ -108,8 +120,36 @@ def _pairing_problems(speeches: list[Speech]) -> Iterator[str]:
             )
 
 
+def _placement_problems(speeches: list[Speech]) -> Iterator[str]:
+    server_calls = set()
+    for index, role, blocks in speeches:
+        for block in blocks:
+            kind = block["type"]
+            if _ROLE_OF_BLOCK.get(kind, role) != role:
+                yield f"messages.{index}: `{kind}` blocks can only be in `{_ROLE_OF_BLOCK[kind]}` messages."
+            elif kind.endswith("_tool_use"):
+                server_calls.add(block["id"])
+            elif kind.endswith("_tool_result") and block["tool_use_id"] not in server_calls:
+                yield f"messages.{index}: unexpected `tool_use_id` found in `{kind}` blocks: {block['tool_use_id']}."
+
+
+def _reference_problems(body: Json) -> Iterator[str]:
+    defined = {tool.get("name") for tool in body.get("tools") or ()}
+    for name in referenced_tools(body["messages"]):
+        if name not in defined:
+            yield f"Tool reference '{name}' not found in available tools"
+
+
+def _only_sets_options(message: Json) -> bool:
+    return message["role"] == "system" and message["content"] == [] and bool(message.get("output_config"))
+
+
 def _content_problems(body: Json) -> Iterator[str]:
-    contents = {f"messages.{index}": message["content"] for index, message in enumerate(body["messages"])}
+    contents = {
+        f"messages.{index}": message["content"]
+        for index, message in enumerate(body["messages"])
+        if not _only_sets_options(message)
+    }
     if body.get("system"):
         contents["system"] = body["system"]
     for place, content in contents.items():
@@ -219,6 +259,8 @@ def events(turn: Turn, rules: Rules) -> Iterator[bytes]:
 def _in_pieces(block: Json, arguments: Iterator[str]) -> tuple[Json, list[Json]]:
     if block["type"] == "text":
         return {"text": ""}, [{"type": "text_delta", "text": word} for word in sse.words(block["text"])]
+    if block["type"] == "compaction":
+        return {"content": None}, [{"type": "compaction_delta", "content": block["content"]}]
     if block["type"] == "tool_use":
         fragments = sse.fragments(next(arguments))
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": fragment} for fragment in fragments]
@@ -227,8 +269,12 @@ def _in_pieces(block: Json, arguments: Iterator[str]) -> tuple[Json, list[Json]]
 
 
 def _reply_blocks(turn: Turn) -> Iterator[Json]:
+    body = turn.request.body
+    if turn.reply.compaction:
+        yield {"type": "compaction", "content": turn.reply.compaction}
+        body = body | {"messages": []}
     if (thinking := turn.reply.reasoning) is not None:
-        yield {"type": "thinking", "thinking": thinking, "signature": sign_reply(turn.request.body, thinking)}
+        yield {"type": "thinking", "thinking": thinking, "signature": sign_reply(body, thinking)}
     if turn.reply.text:
         yield {"type": "text", "text": turn.reply.text}
     for call_id, call in turn.calls("toolu"):

@@ -83,7 +83,7 @@ def _shape_problems(place: str, message: Json, rules: Rules) -> Iterator[str]:
     may_be_null = calls or message.get("function_call") or message.get("refusal") or message.get("audio")
     if not isinstance(content, str | list) and not (content is None and may_be_null):
         yield f"Invalid value for '{place}.content': expected a string or an array of parts."
-    if [] in (content, calls):
+    if [] in (content, calls) and not rules.empty_arrays:
         yield f"Invalid '{place}.{'content' if content == [] else 'tool_calls'}': empty array."
     if any(not isinstance(call["function"]["arguments"], str) for call in calls or () if "function" in call):
         yield f"Invalid type for '{place}.tool_calls': 'arguments' must be a string."

@@ -2,20 +2,27 @@
 
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, loads
 from contextkeel.testing import chat, sse
 from contextkeel.testing.counting import messages_of
 from contextkeel.testing.rules import Rules
-from contextkeel.testing.script import Turn
+from contextkeel.testing.script import Call, Turn
 
 PING = chat.PING
 error = chat.error
 
 # An id that the simulator issued says which reply it is from, and whether that reply began with reasoning.
 _OWN_ID = re.compile(r"[a-z]+_sim(?P<reply>\d+)(?P<reasoned>r?)_\d+")
-_CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call")
-_CLIENT_OUTPUTS = tuple(f"{kind}_output" for kind in _CLIENT_CALLS)
+_CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "tool_search_call")
+_CLIENT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "computer_call_output", "tool_search_output")
+_EMPTY_AT_FIRST: dict[str, Json] = {
+    "reasoning": {"summary": []},
+    "message": {"content": []},
+    "function_call": {"arguments": ""},
+    "custom_tool_call": {"input": ""},
+}
 
 
 def problems(body: Json, rules: Rules) -> Iterator[str]:
@@ -37,9 +44,13 @@ def problems(body: Json, rules: Rules) -> Iterator[str]:
         yield from _shape_problems(f"input[{index}]", item, stored=body.get("store") is not False)
 
 
+def _is_hosted_search(item: Json) -> bool:
+    return item.get("type") in ("tool_search_call", "tool_search_output") and item.get("execution") != "client"
+
+
 def _pairing_problems(items: list[Json], *, sees_all: bool) -> Iterator[str]:
     waiting: list[str] = []
-    for item in items:
+    for item in filterfalse(_is_hosted_search, items):
         if item.get("type") in _CLIENT_CALLS:
             waiting.append(item["call_id"])
         elif item.get("type") in _CLIENT_OUTPUTS:
@@ -53,7 +64,8 @@ def _pairing_problems(items: list[Json], *, sees_all: bool) -> Iterator[str]:
 def _is_from_model(item: Json) -> bool:
     if "role" in item:
         return bool(item["role"] == "assistant")
-    return not item.get("type", "item_reference").endswith(("_output", "_response", "compaction"))
+    from_client = item.get("type", "item_reference").endswith(("_output", "_response", "compaction"))
+    return _is_hosted_search(item) or not from_client
 
 
 def _origin(item: Json) -> re.Match[str] | None:
@@ -82,8 +94,9 @@ def _reasoning_problems(items: list[Json]) -> Iterator[str]:
 
 
 def _needs_reasoning(item: Json) -> bool:
+    """Only whoever issued an id knows whether its reply began with reasoning."""
     origin = _origin(item)
-    return bool(origin["reasoned"]) if origin else (item.get("id") or "").startswith("fc_")
+    return bool(origin and origin["reasoned"])
 
 
 def _shape_problems(place: str, item: Json, *, stored: bool) -> Iterator[str]:
@@ -92,6 +105,10 @@ def _shape_problems(place: str, item: Json, *, stored: bool) -> Iterator[str]:
         yield f"Item with id '{item.get('id')}' not found. Items are not persisted when `store` is set to false."
     if kind == "function_call" and not isinstance(item["arguments"], str):
         yield f"Invalid type for '{place}.arguments': expected a string."
+    if kind == "custom_tool_call" and not isinstance(item["input"], str):
+        yield f"Invalid type for '{place}.input': expected a string."
+    if kind == "additional_tools" and "content" in item:
+        yield f"Unknown parameter: '{place}.content'."
     if kind == "message":
         if item["role"] not in ("system", "developer", "user", "assistant"):
             yield f"Invalid value for '{place}.role': '{item['role']}'."
@@ -138,6 +155,8 @@ def _output(turn: Turn) -> list[Json]:
     reply = turn.reply
     stem = f"sim{turn.request.number}{'' if reply.reasoning is None else 'r'}"
     items: list[Json] = []
+    if reply.compaction:
+        items.append({"type": "compaction", "id": f"cmp_{turn.request.number}", "encrypted_content": reply.compaction})
     if reply.reasoning is not None:
         summary = [{"type": "summary_text", "text": reply.reasoning}]
         items.append({"type": "reasoning", "id": f"rs_{stem}_0", "summary": summary, "encrypted_content": f"enc{stem}"})
@@ -146,9 +165,18 @@ def _output(turn: Turn) -> list[Json]:
         message = {"type": "message", "id": f"msg_{stem}_0", "role": "assistant", "content": content}
         items.append(message | {"status": "completed"})
     for index, (call_id, call) in enumerate(turn.calls("call")):
-        named = {"type": "function_call", "id": f"fc_{stem}_{index}", "call_id": call_id, "name": call.name}
-        items.append(named | {"arguments": call.arguments_text, "status": "completed"})
+        items.append(_call_item(call, f"{stem}_{index}") | {"call_id": call_id, "status": "completed"})
     return items
+
+
+def _call_item(call: Call, suffix: str) -> Json:
+    text = call.arguments_text
+    if call.kind == "tool_search":
+        return {"type": "tool_search_call", "id": f"tsc_{suffix}", "execution": "client", "arguments": loads(text)}
+    named = {"name": call.name} | ({"namespace": call.namespace} if call.namespace else {})
+    if call.kind == "custom":
+        return {"type": "custom_tool_call", "id": f"ctc_{suffix}", **named, "input": text}
+    return {"type": "function_call", "id": f"fc_{suffix}", **named, "arguments": text}
 
 
 def events(turn: Turn, rules: Rules) -> Iterator[bytes]:
@@ -161,8 +189,7 @@ def _steps(response: Json) -> Iterator[tuple[str, Json]]:
     yield "created", {"response": opening}
     yield "in_progress", {"response": opening}
     for index, item in enumerate(response["output"]):
-        growing = {"reasoning": "summary", "message": "content", "function_call": "arguments"}[item["type"]]
-        empty = {growing: "" if growing == "arguments" else [], "status": "in_progress"}
+        empty = _EMPTY_AT_FIRST.get(item["type"], {}) | {"status": "in_progress"}
         yield "output_item.added", {"output_index": index, "item": item | empty}
         for name, fields in _item_steps(item):
             yield name, {"item_id": item["id"], "output_index": index} | fields
@@ -174,9 +201,12 @@ def _item_steps(item: Json) -> Iterator[tuple[str, Json]]:
     if item["type"] == "function_call":
         yield from (("function_call_arguments.delta", {"delta": piece}) for piece in sse.fragments(item["arguments"]))
         yield "function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]}
+    elif item["type"] == "custom_tool_call":
+        yield from (("custom_tool_call_input.delta", {"delta": piece}) for piece in sse.fragments(item["input"]))
+        yield "custom_tool_call_input.done", {"input": item["input"]}
     elif item["type"] == "message":
         yield from _part_steps(item["content"][0], "content_part", "output_text", {"content_index": 0, "logprobs": []})
-    else:
+    elif item["type"] == "reasoning":
         part = item["summary"][0]
         yield from _part_steps(part, "reasoning_summary_part", "reasoning_summary_text", {"summary_index": 0})
 

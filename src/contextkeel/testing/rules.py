@@ -17,12 +17,13 @@ class Rules:
     prefill: bool = False
     check_signatures: bool = True
     user_first: bool = False
-    """Extends to Chat and Responses what Anthropic always demands."""
+    """As Bedrock and many chat templates demand."""
 
     # Variants of Chat Completions.
     single_system: bool = False
     alternate: bool = False
     developer_role: bool = True
+    empty_arrays: bool = False
     require_reasoning_content: bool = False
     require_thought_signatures: bool = False
     refuse_foreign_fields: bool = False

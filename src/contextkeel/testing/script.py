@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from contextkeel.jsonio import Json, as_text
-from contextkeel.testing.counting import texts_in
+from contextkeel.testing.counting import messages_read, texts_in
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.rules import Format
 
@@ -17,6 +17,9 @@ class Call:
     """A string is sent as it is, valid JSON or not."""
     _: KW_ONLY
     id: str | None = None
+    kind: Literal["function", "custom", "tool_search"] = "function"
+    """Only Responses tells these apart. A custom call's arguments are its free text."""
+    namespace: str | None = None
 
     @property
     def arguments_text(self) -> str:
@@ -29,6 +32,8 @@ class Reply:
     _: KW_ONLY
     calls: Sequence[Call] = ()
     reasoning: str | None = None
+    compaction: str | None = None
+    """A summary that the provider puts in place of the history. Chat has no such thing."""
     stop: str | None = None
     """"length" and "content_filter" are put in each format's words; any other reason is sent as it is."""
     usage: bool = True
@@ -68,7 +73,7 @@ class Request:
     @property
     def text(self) -> str:
         """Everything the model reads apart from tool schemas, whatever the format."""
-        conversation = [self.body.get(name) for name in ("system", "instructions", "messages", "input")]
+        conversation = [self.body.get("system"), self.body.get("instructions"), messages_read(self.body)]
         return "\n".join(text for text in texts_in(conversation) if text)
 
 

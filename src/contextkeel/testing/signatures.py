@@ -1,10 +1,10 @@
-"""Signatures that bind an Anthropic thinking block to its text and to everything before its message."""
+"""Signatures that bind an Anthropic thinking block to its text and to all that is read before its message."""
 
 import hashlib
 from collections.abc import Iterator
 
 from contextkeel.jsonio import Json, dumps, loads
-from contextkeel.testing.counting import fixed_parts, part_of
+from contextkeel.testing.counting import fixed_parts, messages_read, part_of
 
 SIGNED_FIELD = {"thinking": "signature", "redacted_thinking": "data"}
 
@@ -16,7 +16,7 @@ def _signature(prefix: bytes, thinking: str) -> str:
 def _prefixes(body: Json) -> Iterator[bytes]:
     """The digest before each message, then after the last. A message is read only once its prefix was taken."""
     prefix = hashlib.sha256(b"".join(part.digest for part in fixed_parts(body)))
-    for message in body["messages"]:
+    for message in messages_read(body):
         yield prefix.digest()
         prefix.update(part_of(message).digest)
     yield prefix.digest()
@@ -24,7 +24,9 @@ def _prefixes(body: Json) -> Iterator[bytes]:
 
 def due_signatures(body: Json) -> Iterator[tuple[str, Json, str]]:
     """Each thinking block, with its place and the signature that it should carry."""
-    for index, (message, prefix) in enumerate(zip(body["messages"], _prefixes(body), strict=False)):
+    read = messages_read(body)
+    ignored = len(body["messages"]) - len(read)
+    for index, (message, prefix) in enumerate(zip(read, _prefixes(body), strict=False), ignored):
         for position, block in enumerate(message["content"] if isinstance(message["content"], list) else ()):
             if block["type"] in SIGNED_FIELD:
                 yield f"messages.{index}.content.{position}", block, _signature(prefix, block.get("thinking", ""))
