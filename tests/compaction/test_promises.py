@@ -1,14 +1,75 @@
-"""The promises hold for generated histories, in every format and under every strategy."""
+"""The promises hold for generated histories, in every format, under every strategy, through `fit` and `wrap`."""
 
 import copy
 import json
 
-from histories import FORMATS, History, filler, items_of, text_of
+import anthropic
+import openai
+import pytest
+from histories import FORMATS, AgentHistory, History, filler, items_of, text_of, usable_tools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextkeel import Keel, Pin, Plan
-from contextkeel.testing import judge
+from contextkeel.testing import Provider, judge
+
+
+class ThroughFit:
+    tolerance = 1
+
+    def __init__(self, format, **settings):
+        self.format, self.events = format, []
+        self.keel = Keel(on_event=self.events.append, **settings)
+
+    @property
+    def cuts(self):
+        return sum(event.kind == "cut" for event in self.events)
+
+    def view_of(self, request):
+        before = copy.deepcopy(request)
+        view = self.keel.fit(request, format=self.format).request
+        assert request == before
+        return view
+
+    def sends_unchanged(self, request):
+        return self.view_of(request) is request
+
+
+class ThroughWrap(ThroughFit):
+    """An official SDK in front of the simulated provider, which also writes the notes."""
+
+    tolerance = 1.01  # counts are scaled by the usage of earlier replies, which held other text
+
+    def __init__(self, format, **settings):
+        super().__init__(format, **settings)
+        self.provider = Provider(user_first=True, default_reply="The work on task T-1 goes on, and is not done yet.")
+        sdk = anthropic.Anthropic if format == "anthropic" else openai.OpenAI
+        self.client = self.keel.wrap(sdk(api_key="k", http_client=self.provider.http_client(), max_retries=0))
+
+    def view_of(self, request):
+        path = {"chat": "/chat/completions", "anthropic": "/v1/messages", "responses": "/responses"}[self.format]
+        self.raw = json.dumps(request, indent=1).encode()
+        self.client.post(path, content=self.raw, cast_to=object)
+        assert not [refused.problems for refused in self.provider.refused]
+        return self.provider.requests[-1].body
+
+    def sends_unchanged(self, request):
+        self.provider.requests.clear()
+        self.view_of(request)
+        return [sent.raw for sent in self.provider.requests] == [self.raw]
+
+
+@pytest.fixture(params=[ThroughFit, ThroughWrap], ids=["fit", "wrap"], scope="module")
+def through(request):
+    return request.param
+
+
+every_format = pytest.mark.parametrize("format", FORMATS)
+
+
+def examples(count):
+    return settings(max_examples=count, deadline=None, derandomize=True, database=None)
+
 
 ODD = [
     "</record>",
@@ -51,24 +112,23 @@ def grow(history, kind, value):
     return history.user("Go on.") if kind != "calls" else history
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
-@given(st.sampled_from(FORMATS), strategies, st.integers(600, 2500), st.lists(sound | sound | broken, max_size=16))
-def test_every_view_is_valid_fits_and_keeps_what_it_must(format, strategy, budget, events):
-    keel = Keel(budget=budget, strategy=strategy)
+@every_format
+@examples(40)
+@given(strategies, st.integers(600, 2500), st.lists(sound | sound | broken, max_size=16))
+def test_every_view_is_valid_fits_and_keeps_what_it_must(through, format, strategy, budget, events):
+    way = through(format, budget=budget, strategy=strategy)
     history = History(format, unknown_field={"kept": True}).user("Start task T-1.")
     history.items.append(Pin.mark({"role": "user", "content": "Never touch\nthe vault."}))
     last = None
     for kind, value in events:
-        request = grow(history, kind, value).request
-        before = copy.deepcopy(request)
-        fitted = keel.fit(request, format=format)
-        view, shown = items_of(fitted.request), text_of(fitted.request)
-        verdict = judge(fitted.request, format, user_first=True, single_system=True)
+        cuts = way.cuts
+        sent = way.view_of(grow(history, kind, value).request)
+        view, shown = items_of(sent), text_of(sent)
+        verdict = judge(sent, format, user_first=True, single_system=True)
 
-        assert request == before
         assert verdict.ok, verdict.problems
-        assert verdict.tokens <= budget
-        assert history.system in shown and fitted.request["unknown_field"] == {"kept": True}
+        assert verdict.tokens <= way.tolerance * budget
+        assert history.system in shown and sent["unknown_field"] == {"kept": True}
         assert shown.count("Never touch\nthe vault.") == 1 and "keel_pin" not in json.dumps(view)
         assert (
             next(m["content"] for m in reversed(history.items) if m.get("role") == "user" and type(m["content"]) is str)
@@ -76,19 +136,22 @@ def test_every_view_is_valid_fits_and_keeps_what_it_must(format, strategy, budge
         )
         if kind == "calls" and len(json.dumps(value)) < budget:
             assert view[-1] == history.items[-1]
-        if last and not fitted.report.new_cut and kind != "stray":
+        if kind == "stray":  # it may answer an earlier call, whose repair is then undone and redone
+            last = None
+            continue
+        if last and way.cuts == cuts:
             assert view[: len(last)] == last
         last = view
 
 
-@settings(max_examples=50, deadline=None, derandomize=True, database=None)
-@given(st.sampled_from(FORMATS), strategies, st.lists(sound, max_size=8))
-def test_a_request_within_budget_is_left_alone(format, strategy, events):
+@every_format
+@examples(15)
+@given(strategies, st.lists(sound, max_size=8))
+def test_a_request_within_budget_is_left_alone(through, format, strategy, events):
     history = History(format).user("Start.")
     for event in events:
         grow(history, *event)
-    request = history.request
-    assert Keel(budget=200_000, strategy=strategy).fit(request).request is request
+    assert through(format, budget=200_000, strategy=strategy).sends_unchanged(history.request)
 
 
 def test_cuts_are_rare_and_deep():
@@ -99,3 +162,121 @@ def test_cuts_are_rare_and_deep():
     assert 3 <= len(cuts) <= 15
     assert all(report.tokens_after < 0.7 * 6000 for report in cuts)
     assert all(report.cut for report in reports[reports.index(cuts[0]) :])
+
+
+REMINDER = "<reminder>Keep the list of open items up to date.</reminder>"
+MOVES = ["step"] * 8 + ["silent step", "custom step", "search", "addition", "turn", "turn", "new guidance"]
+
+
+def guidance_of(version):
+    rules = "\n".join(f"- In folder {n}, {filler(9, n)}" for n in range(50))
+    return f"<project-guidance>\n{rules}\n- Indent by {version + 2} columns.\n</project-guidance>"
+
+
+def task_of(turn):
+    return "\n".join(f"Part {n} of task T-{turn}: {filler(8, turn + n)}" for n in range(8))
+
+
+class Session:
+    """A coding agent at work. `reminders` is the role in which one follows each result."""
+
+    def __init__(self, format, leading=3, place="block", reminders=None, thinks=True, sets_effort=False):
+        self.history, self.place, self.reminders = AgentHistory(format, leading), place, reminders
+        self.thinking = "Let me see." if thinks else None
+        if thinks and format == "anthropic":
+            self.history.fields["thinking"] = {"type": "adaptive"}
+        self.version, self.turn, self.result = 0, 1, ""
+        self.history.ask(task_of(1), guidance_of(0), place)
+        if sets_effort:
+            self.history.set_effort()
+
+    def play(self, move, view):
+        """The model answers `view`, and the client adds what comes of that."""
+        history, start = self.history, len(self.history.items)
+        self.result = ""
+        if move.endswith("step"):
+            self.result = "\n".join(f"{n}: {filler(10, start + n)}" for n in range(10 + start * 7 % 40))
+            text = "" if move == "silent step" else f"Now for file {start}."
+            history.tool_step(self.result, text, self.thinking, custom=move == "custom step")
+            if self.reminders:
+                history.remind(REMINDER, self.reminders)
+        elif move in ("search", "addition"):
+            history.load_tool(move == "search", self.thinking)
+        else:
+            history.compact() if move == "compaction" else history.say("That is done.", self.thinking)
+            self.turn += 1
+            self.version += move == "new guidance"
+            # A compaction hides the guidance, so the client sends it again.
+            history.ask(task_of(self.turn), None if move == "turn" else guidance_of(self.version), self.place)
+        history.sign_since(start, view)
+
+
+def check_view(session, view, budget):
+    history, request = session.history, session.history.request
+    verdict, shown = judge(view, history.format, user_first=True), text_of(view)
+    assert verdict.ok, verdict.problems
+    assert verdict.tokens <= budget
+    assert (view.get("input") or view["messages"])[: len(history.opening)] == history.opening
+    assert view.get("system") == request.get("system")
+    assert usable_tools(view) >= set(history.loaded)
+    assert not history.summary or history.summary in shown
+    assert guidance_of(session.version) in shown
+    assert task_of(session.turn) in shown
+    assert session.result in shown
+    return verdict
+
+
+def run(way, session, moves, budget):
+    view = way.view_of(session.history.request)
+    last = check_view(session, view, way.tolerance * budget)
+    for move in moves:
+        session.play(move, view)
+        cuts, request = way.cuts, session.history.request
+        view = way.view_of(request)
+        verdict = check_view(session, view, way.tolerance * budget)
+        if way.cuts > cuts:
+            assert judge(request, way.format).tokens > 0.8 * budget
+            assert not session.version or guidance_of(0) not in text_of(view)
+        elif move != "compaction":
+            assert verdict.parts[: len(last.parts)] == last.parts
+        last = verdict
+
+
+habits = st.fixed_dictionaries(
+    {
+        "leading": st.integers(0, 3),
+        "place": st.sampled_from(["block", "message", "acknowledged"]),
+        "reminders": st.sampled_from([None, "system", "user"]),
+        "thinks": st.booleans(),
+        "sets_effort": st.booleans(),
+    }
+)
+
+
+def moves_from(moves, count):
+    return st.randoms(use_true_random=True).map(lambda draw: draw.choices(moves, k=count))
+
+
+@every_format
+@examples(15)
+@given(habits, st.integers(5000, 8000), moves_from(MOVES, 40) | moves_from([*MOVES * 2, "compaction"], 50))
+def test_a_coding_agent_keeps_its_prompt_tools_guidance_task_and_newest_result(through, format, habits, budget, moves):
+    run(through(format, budget=budget), Session(format, **habits), moves, budget)
+
+
+@every_format
+@examples(10)
+@given(habits, moves_from([*MOVES, "compaction"], 12))
+def test_a_coding_agent_within_budget_is_left_alone(through, format, habits, moves):
+    way, session = through(format, budget=200_000), Session(format, **habits)
+    for move in moves:
+        session.play(move, session.history.request)
+        assert way.sends_unchanged(session.history.request)
+
+
+@every_format
+@pytest.mark.parametrize("reminders", [None, "system", "user"])
+def test_the_cuts_of_a_coding_agent_are_rare(through, format, reminders):
+    way = through(format, budget=12_000)
+    run(way, Session(format, reminders=reminders), ["search", *["step"] * 30, "new guidance", *["step"] * 50], 12_000)
+    assert 2 <= way.cuts <= 8

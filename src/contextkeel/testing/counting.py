@@ -11,7 +11,7 @@ from contextkeel.jsonio import Json, as_text, dumps
 
 MESSAGE_TOKENS = 3
 MEDIA_TOKENS = 765
-_MEDIA = ("image", "image_url", "input_image", "input_audio", "file", "input_file", "base64")
+_MEDIA = ("image", "image_url", "input_image", "input_audio", "file", "input_file", "document_url", "base64")
 _TOOL_LOADS = ("additional_tools", "tool_search_output")
 _UNREAD = {"type", "role", "id", "status", "phase", "signature", "cache_control", "extra_content", "caller"}
 _MEMO_SIZE = 50_000

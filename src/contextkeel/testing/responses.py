@@ -17,6 +17,7 @@ error = chat.error
 _OWN_ID = re.compile(r"[a-z]+_sim(?P<reply>\d+)(?P<reasoned>r?)_\d+")
 _CLIENT_CALLS = ("function_call", "custom_tool_call", "computer_call", "tool_search_call")
 _CLIENT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "computer_call_output", "tool_search_output")
+_SEARCH = ("tool_search_call", "tool_search_output")
 _EMPTY_AT_FIRST: dict[str, Json] = {
     "reasoning": {"summary": []},
     "message": {"content": []},
@@ -35,7 +36,7 @@ def problems(body: Json, rules: Rules) -> Iterator[str]:
     if not (previous or conversation):
         if not items and not body.get("prompt"):
             yield "Missing required parameter: 'input'."
-        spoken = [item for item in items if item.get("role") not in ("system", "developer")]
+        spoken = [i for i in items if i.get("role") not in ("system", "developer") and i.get("type") not in _SEARCH]
         if rules.user_first and not any(i.get("role") == "user" or i.get("type") == "compaction" for i in spoken[:1]):
             yield "The first item after the instructions must use the 'user' role."
     yield from _pairing_problems(items, sees_all=not (previous or conversation))
@@ -45,7 +46,7 @@ def problems(body: Json, rules: Rules) -> Iterator[str]:
 
 
 def _is_hosted_search(item: Json) -> bool:
-    return item.get("type") in ("tool_search_call", "tool_search_output") and item.get("execution") != "client"
+    return item.get("type") in _SEARCH and item.get("execution") != "client"
 
 
 def _pairing_problems(items: list[Json], *, sees_all: bool) -> Iterator[str]:
