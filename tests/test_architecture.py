@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,13 @@ def test_imports_point_one_way(part):
 def test_shared_modules_import_no_package(part):
     assert (SOURCE / f"{part}.py").exists(), "a new package needs its place in ORDER"
     assert not imported_by(part) & {*ORDER}
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python 3.11 before 3.11.5 gets those wrong. An atomic group says the same."""
+    assert [
+        file.name for file in SOURCE.rglob("*.py") if re.search(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+", file.read_text())
+    ] == []
 
 
 def test_the_simulated_provider_shares_no_logic_with_what_it_judges():

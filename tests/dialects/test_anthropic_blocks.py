@@ -77,7 +77,8 @@ def test_added_and_removed_tools_outlive_every_cut_in_a_legal_place():
 def test_the_tool_changes_of_a_compaction_block_stand_for_those_before_it():
     history = add(begun(), "system", ADDED)
     add(history, "assistant", {"type": "compaction", "content": "So far so good.", "tool_changes": [ADDED, REMOVED]})
-    assert {"role": "system", "content": [ADDED, REMOVED]} in view_of(history.user("More.").work(40))["messages"]
+    messages = view_of(history.user("More.").work(40))["messages"]
+    assert messages[1] == history.items[2] and not any(message["role"] == "system" for message in messages)
 
 
 def test_a_tool_that_the_provider_runs_counts_when_it_was_added_later():

@@ -98,7 +98,7 @@ def test_no_text_is_put_where_only_a_screenshot_or_a_list_of_tools_may_stand():
 )
 def test_an_output_without_a_call_id_is_counted_and_recorded(item):
     assert Keel().fit(begun(item).request).report.tokens_before > 400
-    assert "ZX-4471" in record_of(view_of(begun(item).work(30)))
+    assert "ZX-4471" in text_of(view_of(begun(item).work(30)))
 
 
 def test_configuration_updates_and_the_last_deadline_outlive_every_cut():

@@ -42,6 +42,8 @@ class Shape(NamedTuple):
     needs_previous: bool
     disordered: bool
     carried: bool
+    restarts: bool
+    loads: tuple[str, ...]
 
 
 @dataclass(kw_only=True)
@@ -55,6 +57,7 @@ class Conversation:
     pinned: list[int]  # messages that came with a pin mark
     changed: bool  # `messages` are no longer those of `request`
     head: int  # how many leading messages are the system prompt
+    ignored: int  # the provider reads the history from this message on
     system_tokens: int
     schema_tokens: int
     other_bytes: int
@@ -113,6 +116,10 @@ class Reader:
         for index in marked:
             messages[index] = {key: value for key, value in messages[index].items() if key != PIN_MARK}
         head = next((index for index, shape in enumerate(shapes) if shape.role != "system"), len(shapes))
+        carried = [index for index, shape in enumerate(shapes) if shape.carried]
+        ignored = max((index for index in carried if shapes[index].restarts), default=0)
+        shapes[head:ignored] = [shape._replace(tokens=0, guessed_tokens=0) for shape in shapes[head:ignored]]
+        loaded = {name for index in carried for name in shapes[index].loads}
         system = dialect.system_text(request)
         system_tokens = MESSAGE_TOKENS + self._count(system.encode(errors="replace"), tenant) if system else 0
         return Conversation(
@@ -125,8 +132,9 @@ class Reader:
             pinned=pinned,
             changed=bool(marked),
             head=head,
+            ignored=ignored,
             system_tokens=system_tokens + sum(shape.tokens for shape in shapes[:head]),
-            schema_tokens=sum(self._count(dumps(schema), tenant) for schema in dialect.schemas(request)),
+            schema_tokens=sum(self._count(dumps(schema), tenant) for schema in dialect.schemas(request, loaded)),
             other_bytes=len(dumps(dialect.with_history(request, messages[:head]))),
         )
 
@@ -180,4 +188,6 @@ def _measure(message: Json, data: bytes, dialect: Dialect) -> Shape:
         needs_previous=entry.needs_previous,
         disordered=entry.disordered,
         carried=entry.carried,
+        restarts=entry.restarts,
+        loads=tuple(entry.loads),
     )

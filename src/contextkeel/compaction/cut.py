@@ -4,7 +4,7 @@ import msgspec
 
 from contextkeel.jsonio import dumps, loads
 
-CUT_FORMAT = 1
+CUT_FORMAT = 2
 
 
 class Cut(msgspec.Struct, kw_only=True, frozen=True):

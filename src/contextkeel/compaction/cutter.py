@@ -6,6 +6,8 @@ from functools import partial
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.draft import Demand, Draft, draw_up
+from contextkeel.compaction.files import FileArrivals
+from contextkeel.compaction.layout import Layout
 from contextkeel.compaction.material import Material
 from contextkeel.compaction.notes.writer import NoteWriter, Written
 from contextkeel.compaction.passages import Passage
@@ -28,7 +30,7 @@ class Cutter:
     def __init__(self, settings: Settings, events: Events) -> None:
         self._settings, self._events = settings, events
         self._strategy = strategy_for(settings.strategy)
-        self.pages = Pages()
+        self.pages, self._files = Pages(), FileArrivals()
 
     def cut(self, current: View, demand: Demand) -> Steps[Cut]:
         conversation, previous = current.conversation, current.cut
@@ -37,20 +39,25 @@ class Cutter:
         if draft.plan.notes and not demand.minimal:
             writer = NoteWriter(self._settings, self._events, draft.material, draft.notes_tokens, demand.window)
             notes = yield from writer.write(previous, draft.layout.start, demand.online)
-        finished: tuple[Cut, int] = yield Work(partial(self._finish, draft, notes, demand))
-        cut, dropped = finished
-        if dropped:
-            self._events.emit("pins_dropped", conversation.target, logging.WARNING, count=dropped)
+        finished: tuple[Cut, Layout] = yield Work(partial(self._finish, draft, notes, demand))
+        cut, layout = finished
+        if layout.pins_dropped:
+            self._events.emit("pins_dropped", conversation.target, logging.WARNING, count=layout.pins_dropped)
+        for kind, passages in layout.gave_way.items():
+            if passages:
+                where = {"what": kind, "count": len(passages), "messages": sorted({p.index for p in passages})[-20:]}
+                self._events.emit("instructions_dropped", conversation.target, logging.WARNING, **where)
         return cut
 
     def _draft(self, conversation: Conversation, demand: Demand, squeeze: int = 0) -> Draft:
         material = Material(conversation)
         if not material.spans or conversation.fixed_tokens >= demand.tokens:
             raise _too_many_tokens(material, demand)
+        self._files.rank(material)
         return draw_up(material, demand, self._strategy, self._settings, squeeze)
 
-    def _finish(self, draft: Draft, notes: Written, demand: Demand) -> tuple[Cut, int]:
-        """The cut, and how many pins gave way. A layout rests on estimates, so each view is measured."""
+    def _finish(self, draft: Draft, notes: Written, demand: Demand) -> tuple[Cut, Layout]:
+        """A layout rests on estimates, so each view is measured."""
         conversation, squeeze = draft.material.conversation, 0
         for attempt in range(TRIES):
             if attempt:
@@ -59,7 +66,7 @@ class Cutter:
             view = build_view(conversation, cut)
             excess = view.tokens - demand.tokens
             if excess <= 0 and view.size_bytes <= demand.size_bytes:
-                return cut, draft.layout.pins_dropped
+                return cut, draft.layout
             squeeze += max(excess, 8 << attempt) if excess > 0 else draft.room.tokens // 3
         if excess > 0:
             raise _too_many_tokens(draft.material, demand, view.tokens)
@@ -81,13 +88,15 @@ class Cutter:
         elif conversation.shapes[head].role != "user":
             record = Frame().enclose("(the assistant spoke first)")  # some providers want a user message first
         edited = [*layout.shortened, *layout.dropped_media, *_detached(conversation, start)]
+        edited += [passage.index for passage in material.standing.guidance]  # a fork may lack its newest version
+        requests = [passage for passage in cut_off if passage.speaker == "user" and passage.origin == "speaker"]
         return Cut(
             covers=max(start, notes.covers, *(index + 1 for index in edited)) if start > head else length,
             made_at=length,
             start=start,
             record=record,
             attachments=attachments,
-            holds_request=layout.quoted.issuperset([passage for passage in cut_off if passage.speaker == "user"][-1:]),
+            holds_request=layout.quoted.issuperset(requests[-1:]),
             shortened=layout.shortened,
             dropped_media=layout.dropped_media,
             notes=notes.text if record else "",
@@ -108,7 +117,8 @@ class Cutter:
         if not wants_excerpts or not cut:
             return bare
         pages = self.pages.of(passages, conversation.target.tenant)
-        return add_excerpts(frame, notes, passages, cut, quoted, pages, tokens)
+        hidden = {*material.standing.replaced, *material.standing.files}
+        return add_excerpts(frame, notes, passages, cut, quoted, hidden, pages, tokens)
 
 
 def _attachments(draft: Draft, cut_off: list[Passage]) -> tuple[int, ...]:
@@ -130,7 +140,7 @@ def _too_many_tokens(material: Material, demand: Demand, smallest_view: int = 0)
     sizes = {
         "system prompt": conversation.system_tokens,
         "tool schemas": conversation.schema_tokens,
-        "current request": sum(conversation.shapes[passage.index].tokens for passage in material.request),
+        "current request": sum(conversation.shapes[passage.index].tokens for passage in material.request[:1]),
         "pins": material.quotes_tokens(passage for passage in material.pins if passage not in material.request),
         "compaction items": material.carried_tokens,
     }

@@ -82,6 +82,6 @@ def _record_tokens(material: Material, demand: Demand, room: Room, layout: Layou
         tokens = min(tokens, quotes + max(SMALLEST_RECORD, layout.tail_tokens // 2))
     else:  # a long request or large pins must not crowd out every excerpt
         tokens = max(tokens, quotes + RECORD_SHARE * (room.tokens - quotes))
-    keeps_several_steps = layout.start < material.start_of(len(material.spans) - 1)
+    keeps_several_steps = layout.start < material.start_of(material.last_possible_step)
     headroom = HEADROOM * room.tokens if keeps_several_steps else 0
     return min(tokens, room.tokens - layout.tail_tokens - material.carried_tokens - headroom)

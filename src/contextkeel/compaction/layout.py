@@ -5,18 +5,22 @@ Whatever a strategy proposes, the layout that comes out keeps the promises.
 
 from dataclasses import dataclass, field
 
-from contextkeel.compaction.material import Material
+from contextkeel.compaction import pieces
+from contextkeel.compaction.markers import omitted
+from contextkeel.compaction.material import GAP_TOKENS, Material
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.pins import rule_pins
 from contextkeel.compaction.shorten import shorten
 from contextkeel.compaction.shorten.data import fair_share
 from contextkeel.compaction.strategies import Plan
 from contextkeel.settings import Pin
+from contextkeel.tokens.counting import count
 
 FILL = 0.58  # how full a cut leaves the room
 QUOTED_FILL = 0.65  # how full whole steps may leave it
 MOST_FILL = 0.9  # the same, where the user asked for `keep_rounds`
-PIN_SHARE = 0.4
+PIN_SHARE = 0.4  # for pins made by rules, and for what a client says in mid-conversation
+STANDING_SHARE = 0.8  # for guidance and the task under way
 SHORTENED_SHARE = 0.5  # for a newest step that is too large
 LEAD_IN_SHARE = 0.23
 SMALLEST_RESULT = 24
@@ -38,23 +42,70 @@ class Layout:
     shortened: dict[int, dict[int, str]] = field(default_factory=dict)
     dropped_media: dict[int, int] = field(default_factory=dict)
     pins_dropped: int = 0
+    gave_way: dict[str, list[Passage]] = field(default_factory=dict)  # instructions that are not whole, by kind
 
 
 def lay_out(material: Material, plan: Plan, room: Room, pin: Pin | None, keeps_rounds: bool) -> Layout:
+    standing = material.standing
+    _require_instructions(material, room)
     pinned = rule_pins(material.conversation, material.passages, pin if plan.pins else None)
-    held = list(dict.fromkeys([*pinned, *(passage for passage in material.passages if passage.speaker == "system")]))
+    held = [
+        passage for passage in dict.fromkeys([*pinned[::-1], *standing.reminders]) if passage not in material.required
+    ]
     held_tokens = min(int(PIN_SHARE * room.tokens), material.quotes_tokens(held))
-    layout = _place_tail(material, _first_kept(material, plan, room, held_tokens, keeps_rounds), room)
+    wanted_tokens = held_tokens + material.quotes_tokens(standing.files)
+    layout = _place_tail(material, _first_kept(material, plan, room, wanted_tokens, keeps_rounds), room)
 
     def spare(tokens: float) -> float:
         taken = material.frame_tokens + material.carried_tokens + material.quotes_tokens(layout.quoted)
         return tokens - layout.tail_tokens - taken
 
-    newest_first = [[passage] for passage in reversed(held)]
-    layout.pins_dropped = _quote(material, layout, newest_first, min(held_tokens, spare(room.tokens)))
+    def missing(passages: list[Passage]) -> list[Passage]:
+        return [passage for passage in passages if passage.index < layout.start and passage not in layout.quoted]
+
+    _quote(material, layout, [[passage] for passage in held], min(held_tokens, spare(room.tokens)))
+    files = missing(standing.files)
+    layout.pins_dropped = len(missing(pinned))
+    layout.gave_way = {
+        "guidance": missing([*standing.beside_request, *standing.guidance]),
+        "task": missing(standing.task),
+        "reminders": missing(standing.reminders),
+        "files": _quote_files(material, layout, files, spare(STANDING_SHARE * room.tokens)),
+    }
     wanted = [material.by_step[step] for step in plan.quote if 0 <= step < len(material.spans)]
+    wanted = [[passage for passage in step if passage not in standing.replaced] for step in wanted]
     _quote(material, layout, wanted, spare(QUOTED_FILL * room.tokens))
     return layout
+
+
+def _require_instructions(material: Material, room: Room) -> None:
+    """Guidance and the task rank with the request, as far as they fit: a result can be read again, and they cannot."""
+    standing, last = material.standing, material.last_possible_step
+    least_tail = material.tail_tokens(last)
+    if material.spans[last].role != "user":  # it can be shortened
+        least_tail = min(least_tail, int((1 - STANDING_SHARE) * room.tokens))
+    spare = room.tokens - least_tail - max(material.frame_tokens, material.required_tokens(last))
+    share = min(spare, STANDING_SHARE * room.tokens)
+    for passage in [*standing.beside_request, *standing.guidance, *standing.task]:
+        if passage not in material.required:
+            material.required[passage] = None  # its price then includes its images
+            tokens = material.quote_tokens(passage) if passage.step < last else 0
+            if tokens <= (spare if passage in standing.beside_request else share):
+                spare, share = spare - tokens, share - tokens
+            else:
+                del material.required[passage]
+
+
+def _quote_files(material: Material, layout: Layout, files: list[Passage], tokens: float) -> list[Passage]:
+    """Each file whole, or only its name: an edit made from a part of it would be wrong. Gives those left out."""
+    absent = {file: f"{pieces.named_path(file.text) or 'a file'} {omitted(len(file.text))}" for file in files}
+    names_tokens = min(tokens / 4, sum(count(name) + GAP_TOKENS for name in absent.values()))
+    _quote(material, layout, [[file] for file in files], tokens - names_tokens)
+    left_out = [file for file in files if file not in layout.quoted]
+    for file in left_out:
+        material.abridge(file, absent[file])
+    _quote(material, layout, [[file] for file in left_out], names_tokens)
+    return left_out
 
 
 def _first_kept(material: Material, plan: Plan, room: Room, held_tokens: int, keeps_rounds: bool) -> int:
@@ -62,8 +113,8 @@ def _first_kept(material: Material, plan: Plan, room: Room, held_tokens: int, ke
         tokens = material.tail_tokens(step) + material.required_tokens(step) + held_tokens
         return tokens <= share * room.tokens and material.tail_bytes(step) <= FILL * room.size_bytes
 
-    newest = len(material.spans) - 1
-    first = min(max(plan.first_kept, 0), newest)
+    newest = material.last_possible_step
+    first = min(max(plan.first_kept, material.first_possible_step), material.newest_step)
     while first < newest and not fits(first, MOST_FILL if keeps_rounds else QUOTED_FILL):
         first += 1
     has_record = plan.excerpts or plan.notes or plan.quote or held_tokens or material.required_tokens(first)
@@ -75,6 +126,7 @@ def _first_kept(material: Material, plan: Plan, room: Room, held_tokens: int, ke
     )
     if (
         material.spans[first - 1].role == "assistant"
+        and first > material.first_possible_step
         and lead_in <= LEAD_IN_SHARE * room.tokens
         and fits(first - 1, MOST_FILL)
     ):
@@ -101,22 +153,23 @@ def _place_tail(material: Material, first: int, room: Room) -> Layout:
         return Layout(material.start_of(step), material.tail_tokens(step), quoted)
 
     if not material.ends_in_signed_tool_round():
-        layout = layout_from(first)
+        layout, is_request = layout_from(first), material.spans[material.last_possible_step].role == "user"
         available = room.tokens - material.required_tokens(first)
         _drop_media(material, layout, available, room.size_bytes * MOST_FILL)
-        if layout.tail_tokens > available and material.spans[-1].role != "user":
+        if layout.tail_tokens > available and not is_request:
             _shorten_results(material, layout, first, min(available, int(SHORTENED_SHARE * room.tokens)))
-        if layout.tail_tokens <= available or material.spans[-1].role == "user":
+        if layout.tail_tokens <= available or is_request:
             return layout
     # The newest steps go into the record as text: whole where they fit, else as excerpts.
     layout = layout_from(len(material.spans))
-    spare = room.tokens - material.frame_tokens - material.quotes_tokens(layout.quoted)
-    if _quote(material, layout, material.by_step[-1:], spare):
-        texts = _shortened(material, material.by_step[-1], int(SHORTENED_SHARE * spare))
-        for passage in material.by_step[-1]:
+    newest = [passage for step in material.by_step[material.last_possible_step :] for passage in step]
+    spare = room.tokens - material.frame_tokens - material.carried_tokens - material.quotes_tokens(layout.quoted)
+    if _quote(material, layout, [newest], spare):
+        texts = _shortened(material, newest, int(SHORTENED_SHARE * spare))
+        for passage in newest:
             if passage not in material.required:
                 material.abridge(passage, texts.get(passage, passage.text))
-        _quote(material, layout, [[passage] for passage in reversed(material.by_step[-1])], spare * MOST_FILL)
+        _quote(material, layout, [[passage] for passage in reversed(newest)], spare * MOST_FILL)
     return layout
 
 

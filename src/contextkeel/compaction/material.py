@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from functools import cache, cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.passages import Passage, find_passages
-from contextkeel.compaction.pins import current_request, explicit_pins
+from contextkeel.compaction.pins import explicit_pins
 from contextkeel.compaction.recall import is_offered
 from contextkeel.compaction.record.frame import Frame
 from contextkeel.compaction.spans import find_spans
+from contextkeel.compaction.standing import find_standing
 from contextkeel.compaction.strategies import Step
 from contextkeel.compaction.view import carried_messages
 from contextkeel.tokens.counting import MESSAGE_TOKENS, count
@@ -22,8 +23,8 @@ class Material:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation, self.offers_recall = conversation, is_offered(conversation)
         self.spans = find_spans(conversation.shapes, conversation.head, conversation.dialect)
-        self.passages = find_passages(conversation, self.spans)
-        self.request = current_request(self.passages)
+        self.standing = find_standing(conversation, find_passages(conversation, self.spans))
+        self.passages, self.request = self.standing.passages, self.standing.request
         self.pins = explicit_pins(conversation, self.passages)
         self.required = dict.fromkeys([*self.request, *self.pins])
         self.frame_tokens = MESSAGE_TOKENS + count(Frame("", self.offers_recall).enclose("…100"))
@@ -56,8 +57,31 @@ class Material:
     @cached_property
     def carried_tokens(self) -> int:
         conversation = self.conversation
-        carried = carried_messages(conversation, list(range(len(conversation.messages))))
+        carried = carried_messages(conversation, len(conversation.messages))
         return sum(conversation.shape_of(message).tokens for message in carried)
+
+    @cached_property
+    def newest_step(self) -> int:
+        """The first step that the model has not read to its end. A reminder may follow the newest results."""
+        step = len(self.spans)
+        while step and self.spans[step - 1].role in ("user", "system"):
+            step -= 1
+        has_results = step and self.conversation.shapes[self.spans[step - 1].stop - 1].role == "tool"
+        return step - 1 if has_results or step == len(self.spans) else step
+
+    @cached_property
+    def last_possible_step(self) -> int:
+        """The latest step with which the kept ones may begin."""
+        if self.spans[self.newest_step].role not in ("user", "system"):
+            return self.newest_step
+        steps = range(self.newest_step, len(self.spans))
+        return next((step for step in reversed(steps) if self.spans[step].role == "user"), self.newest_step)
+
+    @cached_property
+    def first_possible_step(self) -> int:
+        """A provider would ignore a record that stood before its own compaction."""
+        restart = self.conversation.ignored
+        return sum(span.start <= restart for span in self.spans) if restart else 0
 
     def start_of(self, step: int) -> int:
         return self.spans[step].start if step < len(self.spans) else len(self.conversation.messages)
@@ -81,8 +105,9 @@ class Material:
         return sum(map(self.quote_tokens, passages))
 
     def brings_media(self, passage: Passage) -> bool:
-        """Whether its images and files go with it into a record."""
-        return passage in self.required or (passage.step == len(self.spans) - 1 and not passage.is_abridged)
+        """Whether its images and files go with it into a record, which as a user's message can hold no reply's."""
+        is_wanted = passage in self.required or (passage.step >= self.last_possible_step and not passage.is_abridged)
+        return is_wanted and passage.has_media and self.conversation.shapes[passage.index].role in ("user", "tool")
 
     def abridge(self, passage: Passage, text: str) -> None:
         """Have `passage` quoted with `text`, and without its media and its call's long arguments."""
@@ -96,7 +121,10 @@ class Material:
 
     def ends_in_signed_tool_round(self) -> bool:
         """Its thinking is stale after a cut, and the provider refuses the round without it."""
-        shapes = self.conversation.shapes
-        turn = next((i for i in reversed(range(len(shapes))) if shapes[i].role == "user"), 0)
-        last = next((shape.role for shape in reversed(shapes) if shape.role != "system"), None)
-        return last == "tool" and any(shape.bound for shape in shapes[turn:])
+        runs = groupby(reversed(self.conversation.shapes), key=lambda shape: shape.role == "assistant")
+        for is_reply, run in runs:
+            if is_reply and any(shape.bound for shape in run):
+                return self.conversation.shapes[-1].role != "assistant"
+            if not is_reply and not any(shape.role == "tool" for shape in run):
+                break
+        return False

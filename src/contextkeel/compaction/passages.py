@@ -9,6 +9,7 @@ from contextkeel.compaction.spans import Span
 from contextkeel.dialects.entry import Call, Entry, Result
 
 Speaker = Literal["system", "user", "assistant", "tool"]
+Origin = Literal["speaker", "client", "file"]  # a client also writes in the user's role, and pastes files
 
 
 @dataclass(slots=True, eq=False)
@@ -24,6 +25,8 @@ class Passage:
     failed: bool = False
     pending: bool = False
     is_abridged: bool = False
+    origin: Origin = "speaker"
+    has_media: bool = True  # false for all but one piece of a message
 
     @property
     def searchable(self) -> str:

@@ -11,10 +11,6 @@ def explicit_pins(conversation: Conversation, passages: list[Passage]) -> list[P
     return [passage for passage in passages if passage.index in marked or passage.call_index in marked]
 
 
-def current_request(passages: list[Passage]) -> list[Passage]:
-    return [passage for passage in passages if passage.speaker == "user"][-1:]
-
-
 def rule_pins(conversation: Conversation, passages: list[Passage], pin: Pin | None) -> list[Passage]:
     if pin is None:
         return []
@@ -28,4 +24,6 @@ def rule_pins(conversation: Conversation, passages: list[Passage], pin: Pin | No
         text = unescaped(passage.searchable).casefold() if keywords else ""
         return any(keyword in text for keyword in keywords)
 
-    return list(filter(matches, passages))
+    matching = set(filter(matches, passages))
+    messages = {passage.handle for passage in matching}  # the pieces of one message go together
+    return [passage for passage in passages if passage.handle in messages]

@@ -114,17 +114,24 @@ def _edits(conversation: Conversation, cut: Cut) -> dict[int, Json | None]:
 def _add_record(view: View, cut: Cut) -> None:
     conversation = view.conversation
     dialect, messages, shapes = conversation.dialect, conversation.messages, conversation.shapes
-    special = [i for i in range(conversation.head, cut.start) if shapes[i].carried or shapes[i].cache_marked]
-    view.add(carried_messages(conversation, special))
+    view.add(carried_messages(conversation, cut.start))
     if cut.record:
         # The first mark has the longest lifetime, and moving it here adds none.
-        mark = next((parts.cache_mark(messages[i]) for i in special if shapes[i].cache_marked), None)
+        mark = next(
+            (parts.cache_mark(messages[i]) for i in range(conversation.head, cut.start) if shapes[i].cache_marked), None
+        )
         attachments = [part for index in cut.attachments for part in dialect.attachments(messages[index])]
         view.add([dialect.user_message(cut.record, attachments, mark)])
         view.record_tokens = view.shapes[-1].tokens
 
 
-def carried_messages(conversation: Conversation, among: list[int]) -> list[Json]:
-    return conversation.dialect.still_needed(
-        [conversation.messages[i] for i in among if conversation.shapes[i].carried]
-    )
+def carried_messages(conversation: Conversation, stop: int) -> list[Json]:
+    """Stand-ins for the state that the protocol keeps in the messages before `stop`."""
+    shapes, among = conversation.shapes, set[int]()
+    for index in range(conversation.head, stop):
+        if shapes[index].carried:
+            earlier = reversed(range(index)) if shapes[index].result_ids else ()
+            caller = next((i for i in earlier if set(shapes[i].call_ids) & set(shapes[index].result_ids)), index)
+            among |= {caller, index}
+    messages = [conversation.messages[index] for index in sorted(among)]
+    return conversation.dialect.still_needed(messages, opens_history=conversation.head in among) if among else []

@@ -1,7 +1,7 @@
 """What fitting needs of a wire format. The defaults suit formats that hold one result in one message."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from contextkeel.dialects import parts
@@ -63,14 +63,16 @@ class Dialect(ABC):
     def with_system(self, request: Json, text: str) -> Json:
         history = self.history(request)
         first = next((i for i, message in enumerate(history) if self.read(message).role != "system"), len(history))
-        if self.system_field and (request.get(self.system_field) or not first):
-            return {**self.with_history(request, history[first:]), self.system_field: text}
-        role = history[0]["role"] if first else "system"
-        return self.with_history(request, [{"role": role, "content": text}, *history[first:]])
+        state = [message for message in history[:first] if self.read(message).carried]
+        prompt = [message for message in history[:first] if message not in state]
+        if self.system_field and (request.get(self.system_field) or not prompt):
+            return {**self.with_history(request, [*state, *history[first:]]), self.system_field: text}
+        short = {"role": prompt[0]["role"] if prompt else "system", "content": text}
+        return self.with_history(request, [*state, short, *history[first:]])
 
-    def schemas(self, request: Json) -> list[object]:
+    def schemas(self, request: Json, loaded: Collection[str] = ()) -> list[object]:
         """The response format, and the tool definitions that are likely to be in the prompt."""
-        return [_loaded(request[name]) for name in self.schema_fields if request.get(name)]
+        return [_in_prompt(request[name], loaded) for name in self.schema_fields if request.get(name)]
 
     def tools(self, request: Json) -> list[Json]:
         """Every tool that is defined, in the history too."""
@@ -92,6 +94,16 @@ class Dialect(ABC):
         if not attachments and not cache_mark:
             return {"role": "user", "content": text}
         return {"role": "user", "content": [*attachments, {"type": self.text_type, "text": text, **(cache_mark or {})}]}
+
+    def text_blocks(self, message: Json) -> list[str]:
+        """A user's message as the blocks in which it came. A document counts with the text after it."""
+        blocks, pending = list[str](), list[Json]()
+        for part in filter(parts.reads_as_text, parts.parts_of(message.get("content"))):
+            pending.append(part)
+            if parts.is_text(part):
+                blocks.append(parts.read_parts(pending, Entry(role="user"), 0))
+                pending = []
+        return [*blocks, parts.read_parts(pending, Entry(role="user"), 0)] if pending else blocks
 
     def attachments(self, message: Json) -> list[Json]:
         """The parts of a user's message, or the media of a result, that a record cannot hold as text."""
@@ -117,8 +129,8 @@ class Dialect(ABC):
         """`messages` made valid after a different prefix, one for one. `None` stands for a message to leave out."""
         return list(messages)
 
-    def still_needed(self, carried: list[Json]) -> list[Json]:
-        """Those of the opaque items before a cut that the provider still needs."""
+    def still_needed(self, carried: list[Json], *, opens_history: bool) -> list[Json]:
+        """What stands before a record for the state in these cut messages. A result among them comes with its call."""
         return carried
 
     def thinking_budget(self, request: Json) -> int:
@@ -138,10 +150,12 @@ class Dialect(ABC):
         return self.notes_request({"model": model, **kept}, [self.user_message(prompt)], output_tokens)
 
 
-def _loaded(schema: object) -> object:
-    """A deferred tool costs nothing until a search finds it, so only a few count. A namespace holds more tools."""
+def _in_prompt(schema: object, loaded: Collection[str]) -> object:
+    """A deferred tool costs nothing until a search finds it, so only a few more count. A namespace holds more tools."""
     if not isinstance(schema, list):
         return schema
-    tools = [tool for tool in parts.objects(schema) if not tool.get("defer_loading")]
-    tools += [tool for tool in parts.objects(schema) if tool.get("defer_loading")][:_FOUND_BY_A_SEARCH]
-    return [{**tool, "tools": _loaded(tool["tools"])} if "tools" in tool else tool for tool in tools]
+    tools, waiting = list[Json](), list[Json]()
+    for tool in parts.objects(schema):
+        (waiting if tool.get("defer_loading") and parts.string(tool.get("name")) not in loaded else tools).append(tool)
+    tools += waiting[:_FOUND_BY_A_SEARCH]
+    return [{**tool, "tools": _in_prompt(tool["tools"], loaded)} if "tools" in tool else tool for tool in tools]

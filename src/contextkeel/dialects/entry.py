@@ -39,6 +39,8 @@ class Entry:
     needs_previous: bool = False  # goes on with work that the step before it left open
     disordered: bool = False  # something stands before its results
     carried: bool = False  # opaque state that every view must hold
+    restarts: bool = False  # the provider ignores all messages before it
+    loads: list[str] = field(default_factory=list)  # deferred tools that it brings into the prompt
 
     @property
     def full_text(self) -> str:

@@ -14,7 +14,7 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 _OPENS_DATA = re.compile(r"\s*[\[{]")
 _OPENS_REPR = re.compile(r"\s*(?:[\[{]|\w+=\S|[A-Z][\w.]*\(\w+=)")
 _REPR_TOKEN = re.compile(
-    r"""(?P<string>'[^'\\]*+(?:\\.[^'\\]*+)*+'|"[^"\\]*+(?:\\.[^"\\]*+)*+")"""
+    r"""(?P<string>'[^'\\]*+(?>(?:\\.[^'\\]*+)*)'|"[^"\\]*+(?>(?:\\.[^"\\]*+)*)")"""
     r"|(?P<open>[\w.]*+\((?=\w+=)|[\w.]*+\(|[\[{])|(?P<close>,?[)\]}])|(?P<key>(?:,?\s)?\w++=)"
     r"|(?P<word><[^<>]*+>|[\w.+-]++)"
 )

@@ -21,15 +21,17 @@ def add_excerpts(
     passages: Sequence[Passage],
     cut: int,
     quoted: set[Passage],
+    hidden: set[Passage],
     pages: Sequence[Page],
     tokens: int,
 ) -> str:
-    """A record of the first `cut` passages: the notes, `quoted`, and excerpts up to `tokens` in all."""
+    """A record of the first `cut` passages: the notes, `quoted`, and excerpts of all but `hidden`."""
     bare = render(frame, notes, passages[:cut], quoted)
     if (spare := tokens - count(bare)) <= 0:
         return bare
     whole = {number for number, passage in enumerate(passages) if number >= cut or passage in quoted}
-    selection = Selection(passages, pages, whole, weigh(passages, pages), set(spoken_terms(notes)))
+    closed = {number for number, passage in enumerate(passages) if passage in hidden}
+    selection = Selection(passages, pages, whole, closed, weigh(passages, pages), set(spoken_terms(notes)))
     selection.choose(spare * OVERSHOOT)
     picks = selection.picks
     while picks:

@@ -24,6 +24,10 @@ def render(
         if passage and passage not in quoted and number not in shown:
             skipped.append(passage)
             continue
+        previous = passages[number - 1] if number and not skipped else None
+        if passage in quoted and passage and previous in quoted and previous and previous.handle == passage.handle:
+            blocks.append(passage.text)  # the next piece of the same message
+            continue
         if skipped:
             blocks.append(f"…{len(skipped)}{_handles(skipped) * frame.offers_recall}")
             skipped = []

@@ -28,6 +28,7 @@ class Selection:
         passages: Sequence[Passage],
         pages: Sequence[Page],
         whole: Collection[int],
+        hidden: Collection[int],
         weights: Weights,
         noted: set[str],
     ) -> None:
@@ -35,7 +36,7 @@ class Selection:
         self.picks: list[list[Spot]] = []
         self._passages, self._pages, self._weights = passages, pages, weights
         self._needs = Needs(pages, whole)
-        self._open = [number for number in range(len(pages)) if number not in whole]
+        self._open = [number for number in range(len(pages)) if number not in whole and number not in hidden]
         self._worth = [(weights.in_results if p.speaker == "tool" else weights.in_speech).__getitem__ for p in passages]
         self._boosts = Boosts(passages, pages, weights, noted)
         self._user_share = USER_SHARE_BESIDE_NOTES if noted else USER_SHARE

@@ -3,11 +3,12 @@
 import re
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_TERM = r"[0-9A-Za-z_]++(?:[./@:-]++[0-9A-Za-z_]++)*+"
+# Atomic groups, since Python 3.11 before 3.11.5 mishandles a possessive repeat of a group.
+_TERM = r"[0-9A-Za-z_]++(?>(?:[./@:-]++[0-9A-Za-z_]++)*)"
 terms_of = re.compile(rf"{_TERM}|[{_CJK}]++|[^\W{_CJK}]++").findall
 is_cjk = re.compile(f"[{_CJK}]").match
 # A key with many digits is an id that a record is filed under.
-_KEY = re.compile(r"(?<![^ {(])(?:[^\W\d]|-)++\d?=|^[ -]*+(?:[^\W\d]|-)++:(?= |$)")
+_KEY = re.compile(r"(?<![^ {(])(?>(?:[^\W\d]|-)+)\d?=|^[ -]*+(?>(?:[^\W\d]|-)+):(?= |$)")
 fields_of = re.compile(rf"(?<![^ {{(\n])([\w-]++)(?:=|: )({_TERM})(?=[,)}}]|$)", re.MULTILINE).findall
 is_identifier = re.compile(
     r"(?=[^:]*[A-Za-z])(?=\D*+\d\D*+\d|[A-Z\d]++$)[^:]{5,}$|.*@|(?:\d{1,4}-)*\d{6}|\d{3}-\d{3,4}-\d{4}"
@@ -31,8 +32,8 @@ DECISION_CUES = re.compile(
 has_amount = re.compile(r"[$€£¥￥₹]\s?\d|\d\s?(?:[€元块]|USD|EUR)").search
 has_proper_name = re.compile(r"[a-z,] [A-Z][a-z]{2}").search
 _SMALL_TALK = re.compile(
-    r"(?i)(?:\b(?:hi|hello|hey|thanks?|you|ok(?:ay)?|great|cool|nice|good|morning|bye|sure|welcome|haha|lol|so|much"
-    r"|how|are|re|i|m|fine|no|problem|got|it|there)\b|你好|您好|谢谢|好的|好|嗯|哈|哦|再见|不客气|没事|在吗|[你您啊呀呢吧啦的]|\W)*+"
+    r"(?i)(?>(?:\b(?:hi|hello|hey|thanks?|you|ok(?:ay)?|great|cool|nice|good|morning|bye|sure|welcome|haha|lol|so|much"
+    r"|how|are|re|i|m|fine|no|problem|got|it|there)\b|你好|您好|谢谢|好的|好|嗯|哈|哦|再见|不客气|没事|在吗|[你您啊呀呢吧啦的]|\W)*)"
 )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from contextkeel.dialects import parts
-from contextkeel.dialects.anthropic import tool_changes
+from contextkeel.dialects.anthropic import state
 from contextkeel.dialects.base import Dialect
 from contextkeel.dialects.entry import Call, Entry, Result
 from contextkeel.dialects.parts import objects, parts_of, read_parts, string, tool_type, unsealed
@@ -29,7 +29,9 @@ class Anthropic(Dialect):
     may_end_on_call = True
 
     def with_history(self, request: Json, history: list[Json]) -> Json:
-        return super().with_history(request, tool_changes.after_first_user_turn(history))
+        # Some gateways take a system prompt as the first message, and there it stays.
+        first = next((i for i, m in enumerate(history) if m.get("role") != "system" or _is_state(m)), len(history))
+        return super().with_history(request, [*history[:first], *state.in_legal_order(history[first:])])
 
     def history_is_on_server(self, request: Json) -> bool:
         return isinstance(thread := request.get("thread"), dict) and thread.get("type") == "continue"
@@ -38,18 +40,19 @@ class Anthropic(Dialect):
         return any(tool_type(tool).startswith("wait_") for tool in objects(request.get("tools")))
 
     def tools(self, request: Json) -> list[Json]:
-        added = [tool for message in objects(request.get("messages")) for tool in tool_changes.definitions_in(message)]
+        added = [tool for message in objects(request.get("messages")) for tool in state.definitions_in(message)]
         return [*super().tools(request), *added]
 
     def read(self, message: Json) -> Entry:
         if (role := message.get("role")) not in ("user", "assistant", "system"):
             raise InvalidRequest(f"its 'role' must be user, assistant or system, not {role!r}")
-        entry, others = Entry(role=role, carried=bool(tool_changes.changes_in(message))), list[Json]()
+        entry, others = Entry(role=role, restarts=state.compaction_in(message) is not None), list[Json]()
         hosted, started = dict[str, Call](), set[object]()
         for block in parts_of(message.get("content")):
             kind = string(block.get("type"))
             entry.needs_previous |= _goes_on_with(block) not in (None, *started)
             started.add(block.get("id"))
+            entry.loads += state.loaded_by(block)
             if kind == "tool_use":
                 entry.calls.append(_read_call(block))
             elif kind == "tool_result":
@@ -66,8 +69,11 @@ class Anthropic(Dialect):
                 call_id = string(block.get("tool_use_id"))
                 result = Result(call_id, string(unsealed(block.get("content"), entry)), bool(block.get("is_error")))
                 entry.hosted.append((hosted.pop(call_id, Call(call_id, kind, "")), result))
+            elif kind == "compaction":  # it is carried whole, so no record quotes it
+                entry.unquoted += string(block.get("content"))
             else:
-                others.append({"text": block.get("content")} if kind == "compaction" else block)
+                others.append(block)
+        entry.carried = bool(entry.restarts or entry.loads) or _is_state(message)
         entry.hosted += [(call, Result(call.id, "")) for call in hosted.values()]
         entry.text = read_parts(others, entry, self.image_tokens)
         if message.get("clear_at") == "next_user_message":  # a record must not keep it in force
@@ -103,9 +109,8 @@ class Anthropic(Dialect):
     def detach(self, messages: list[Json]) -> list[Json | None]:
         return [_detached(message) for message in messages]
 
-    def still_needed(self, carried: list[Json]) -> list[Json]:
-        changes = list(map(parts.unmarked, tool_changes.in_force(carried)))
-        return [{"role": "system", "content": changes}] if changes else []
+    def still_needed(self, carried: list[Json], *, opens_history: bool) -> list[Json]:
+        return state.carried_over(carried, opens_history)
 
     def thinking_budget(self, request: Json) -> int:
         thinking = request.get("thinking")
@@ -120,6 +125,10 @@ class Anthropic(Dialect):
         if config := notes.get("output_config"):
             notes["output_config"] = without(config, "format")
         return notes
+
+
+def _is_state(message: Json) -> bool:
+    return bool(message.get("output_config") or state.changes_in(message))
 
 
 def _leaves_calls_to_client(request: Json) -> bool:

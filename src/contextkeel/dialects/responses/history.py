@@ -12,6 +12,7 @@ from contextkeel.jsonio import Json, without
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _CHANGING_TOOLS = ("additional_tools", "configuration_update")
 _LAST_ONE_COUNTS = ("compaction", "reasoning_deadline")
+_TOOL_SEARCH = ("tool_search_call", "tool_search_output")
 _RUN_BY_PROVIDER = ("program", "clock_call", "multi_agent_call")
 _OUTPUT_FIELDS = ("output", "results", "outputs", "result", "tools", "error")
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -81,6 +82,9 @@ class Responses(Dialect):
         else:
             entry.unquoted = _details(message, entry)
             entry.needs_next, entry.carried = kind == "reasoning", kind in (*_CHANGING_TOOLS, *_LAST_ONE_COUNTS)
+        entry.carried |= kind in _TOOL_SEARCH
+        if kind in _CHANGING_TOOLS:
+            entry.role = "system"
         entry.needs_previous = entry.role == "assistant" and _goes_on_with_earlier_work(message)
         return entry
 
@@ -130,9 +134,12 @@ class Responses(Dialect):
             for i, item in enumerate(messages)
         ]
 
-    def still_needed(self, carried: list[Json]) -> list[Json]:
+    def still_needed(self, carried: list[Json], *, opens_history: bool) -> list[Json]:
         last = {_kind(item): item for item in carried}
-        return [item for item in carried if _kind(item) not in _LAST_ONE_COUNTS or item is last[_kind(item)]]
+        state = [
+            i for i in carried if _kind(i) in _CHANGING_TOOLS or (_kind(i) in _LAST_ONE_COUNTS and i is last[_kind(i)])
+        ]
+        return [*state, *_searches_that_loaded_tools(carried)]
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         notes = {**super().notes_request(request, history, output_tokens), "store": False}
@@ -149,13 +156,25 @@ def _kind(item: Json) -> str:
     return string(item.get("type") or ("item_reference" if item.keys() <= {"id", "type"} and item else "message"))
 
 
+def _searches_that_loaded_tools(items: list[Json]) -> Iterator[Json]:
+    """Each call with its output, once. Their ids would tie them to reasoning that is cut."""
+    calls, found = dict[str, Json](), list[Json]()
+    for item in items:
+        if _kind(item) == "tool_search_call":
+            calls[string(item.get("call_id"))] = item
+        elif _kind(item) == "tool_search_output" and any(tool not in found for tool in objects(item.get("tools"))):
+            found += objects(item["tools"])
+            call = calls.pop(string(item.get("call_id")), None)
+            yield from (without(each, "id") for each in (call, item) if each)
+
+
 def _old_call_id(item: Json) -> object:
     return item.get("id") if item.get("type") == "local_shell_call_output" else None
 
 
 def _goes_on_with_earlier_work(item: Json) -> bool:
     by_program = (item.get("caller") or {}).get("type") == "program" or item.get("type") == "program_output"
-    return by_program or bool(item.get("approval_request_id"))
+    return by_program or item.get("type") == "tool_search_output" or bool(item.get("approval_request_id"))
 
 
 def _tools_added_by(item: Json) -> list[Json]:
