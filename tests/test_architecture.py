@@ -11,7 +11,19 @@ import contextkeel
 SOURCE = Path(contextkeel.__file__).parent
 # A package imports only itself and those after it.
 ORDER = [
-    *("__main__", "cli", "proxy", "__init__", "report", "keel", "transport", "runs", "recovery", "compaction"),
+    *(
+        "__main__",
+        "cli",
+        "launch",
+        "proxy",
+        "__init__",
+        "report",
+        "keel",
+        "transport",
+        "runs",
+        "recovery",
+        "compaction",
+    ),
     *("tokens", "stores", "dialects", "testing"),
 ]
 HEAVY = {

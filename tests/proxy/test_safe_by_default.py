@@ -100,9 +100,18 @@ def test_no_request_target_leads_away_from_the_upstream(start, stack, provider, 
     assert (provider.request_count, elsewhere.request_count) == (status == 200, 0)
 
 
-def test_a_websocket_is_refused_by_name(start, http):
-    response = http.get(f"{start()}/v1/realtime", headers={"connection": "upgrade", "upgrade": "websocket"})
-    assert response.status_code == 501 and "WebSocket" in response.text
+@pytest.mark.parametrize("offer", ["websocket", "WebSocket", "h2c, websocket/13"])
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/realtime"])
+def test_a_websocket_is_told_to_use_http(start, http, provider, path, offer):
+    url = start()
+    response = http.get(url + path, headers={"connection": "keep-alive, Upgrade", "upgrade": offer})
+    assert (response.status_code, response.headers["upgrade"], provider.request_count) == (426, "HTTP/1.1", 0)
+    assert "WebSocket" in response.text
+    assert http.post(url + CHAT, json=HELLO).status_code == 200
+
+
+def test_an_optional_upgrade_is_passed_over(start, http):
+    assert http.post(start() + CHAT, json=HELLO, headers={"connection": "upgrade", "upgrade": "h2c"}).status_code == 200
 
 
 def test_a_cookie_goes_to_the_client_that_earned_it_and_to_no_other(start, http, provider, upstream):

@@ -11,6 +11,7 @@ from contextkeel.cli import runs
 from contextkeel.cli.compare import compare
 from contextkeel.cli.fit import fit
 from contextkeel.cli.inspect import inspect
+from contextkeel.cli.launch import launch
 from contextkeel.cli.output import one_line
 from contextkeel.cli.serve import serve
 from contextkeel.errors import KeelError
@@ -24,6 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(fit)
+app.command()(launch)
 app.command()(serve)
 app.command()(inspect)
 app.command()(compare)

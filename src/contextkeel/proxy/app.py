@@ -8,6 +8,7 @@ from aiohttp import ClientSession, web
 
 from contextkeel.dialects.replies import wire_for
 from contextkeel.dialects.wire import Wire
+from contextkeel.events import Event
 from contextkeel.jsonio import without
 from contextkeel.keel import Keel
 from contextkeel.proxy import bodies, guard, headers
@@ -20,6 +21,7 @@ from contextkeel.proxy.protecting import protect
 from contextkeel.proxy.refusal import Refusal, likely_wire
 from contextkeel.proxy.shadow import Shadow
 from contextkeel.proxy.shutdown import Shutdown
+from contextkeel.proxy.tally import Tally
 from contextkeel.proxy.upstream import BaseUrl
 from contextkeel.recovery.clock import Clock
 from contextkeel.recovery.routes import Call
@@ -28,8 +30,8 @@ _CLIENT_LEFT = 499
 
 
 class Proxy:
-    def __init__(self, config: ProxyConfig, session: ClientSession, clock: Clock | None) -> None:
-        self._config, self._session, self._clock = config, session, clock
+    def __init__(self, config: ProxyConfig, session: ClientSession, clock: Clock | None, tally: Tally | None) -> None:
+        self._config, self._session, self._clock, self._tally = config, session, clock, tally
         self._base_url, self._metrics, self._shutdown = BaseUrl(config.upstream), Metrics(), Shutdown()
         self._shadow = Shadow(self._keel, self._metrics.note_event, config.max_body_bytes) if config.shadow else None
         self._keels: dict[str, Keel] = {}
@@ -124,13 +126,21 @@ class Proxy:
             tenant=tenant,
             credential_hash=credential,
         )
-        with answer.as_events(self._config.keep_alive_s) if wire.streams(parsed) else nullcontext():
-            return await protect(self._keel(wire.model(parsed)), call, self._session, answer)
+        with (
+            answer.as_events(self._config.keep_alive_s) if wire.streams(parsed) else nullcontext(),
+            self._tally.watching(call) if self._tally else nullcontext() as on_send,
+        ):
+            return await protect(self._keel(wire.model(parsed)), call, self._session, answer, on_send)
+
+    def _note_event(self, event: Event) -> None:
+        self._metrics.note_event(event)
+        if self._tally:
+            self._tally.note_event(event)
 
     def _keel(self, model: str) -> Keel:
         config = self._config
         if (profile := config.profile(model)) not in self._keels:
-            acting = {"store": config.store, "on_event": self._metrics.note_event, "clock": self._clock}
+            acting = {"store": config.store, "on_event": self._note_event, "clock": self._clock}
             arguments = config.keel_arguments(model)
             arguments.update({"summarizer": None} if config.shadow else acting)
             self._keels[profile] = Keel(**arguments)

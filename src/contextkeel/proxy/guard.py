@@ -40,7 +40,10 @@ def _holds(value: str, token: str) -> bool:
 
 
 def check_target(request: web.BaseRequest) -> None:
-    if request.method == "CONNECT" or request.headers.get("upgrade", "").lower() == "websocket":
-        raise Refusal(501, "not_http", "contextkeel carries HTTP requests, but no WebSocket or tunnel.")
+    if request.method == "CONNECT":
+        raise Refusal(501, "not_http", "contextkeel carries HTTP requests, but no tunnel.")
+    # On 426 a client falls back to HTTP at once, where it would retry a 5xx. Other upgrades, such as h2c, are optional.
+    if any("websocket" in offer.lower() for offer in request.headers.getall("upgrade", ())):
+        raise Refusal(426, "not_http", "contextkeel carries no WebSocket. Send the request over plain HTTP.")
     if not request.path.startswith("/") or _PARENT_FOLDER.search(request.path):
         raise Refusal(400, "bad_path", "The path must start with / and stay under the upstream's base URL.")

@@ -1,8 +1,8 @@
 """The server's log: one line an event, and never a key."""
 
 import logging
-import sys
 import traceback
+from typing import TextIO
 
 logger = logging.getLogger("contextkeel.proxy")
 
@@ -19,8 +19,8 @@ class _WithoutErrorText(logging.Formatter):
         return line
 
 
-def log_to_stderr(*, shadow: bool) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+def log_to(stream: TextIO, *, shadow: bool) -> None:
+    handler = logging.StreamHandler(stream)
     handler.setFormatter(_WithoutErrorText("%(asctime)s %(levelname)s %(message).1000s"))
     logging.basicConfig(handlers=[handler])
     logger.setLevel(logging.INFO)

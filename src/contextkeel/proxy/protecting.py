@@ -1,5 +1,6 @@
 """Drives the exchange of a request for a model's reply, and hands its outputs to the client."""
 
+from collections.abc import Callable
 from contextlib import aclosing
 from functools import partial
 
@@ -16,11 +17,13 @@ from contextkeel.recovery.steps import Headers, LinkError, Respond
 from contextkeel.transport.async_driver import drive
 
 
-async def protect(keel: Keel, call: Call, session: ClientSession, answer: Answer) -> web.StreamResponse:
+async def protect(
+    keel: Keel, call: Call, session: ClientSession, answer: Answer, on_send: Callable[[bytes], object] | None
+) -> web.StreamResponse:
     silence_s = max(keel.settings.retry.first_token_s, call.read_timeout_s or 0)
     response: web.StreamResponse
     try:
-        async with aclosing(drive(keel.exchange(call), partial(Link, session, silence_s))) as outputs:
+        async with aclosing(drive(keel.exchange(call), partial(Link, session, silence_s, on_send=on_send))) as outputs:
             async for output in outputs:
                 if isinstance(output, bytes):
                     await answer.write(output)

@@ -14,6 +14,8 @@ class Refusal(Exception):
 
     def response(self, wire: Wire) -> web.Response:
         headers = {"x-should-retry": str(self.worth_retrying).lower(), "x-contextkeel-failure": self.code}
+        if self.status == 426:  # which must name the protocol to use
+            headers |= {"upgrade": "HTTP/1.1", "connection": "upgrade"}
         body = dumps(wire.error_body(self.status, self.code, self.message))
         return web.Response(status=self.status, headers=headers, body=body, content_type="application/json")
 

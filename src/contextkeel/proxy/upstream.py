@@ -1,7 +1,7 @@
 """Calls to the upstream and the fallbacks. They carry what they are given, and remember nothing of any client."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from urllib.request import getproxies, proxy_bypass
 
@@ -57,11 +57,20 @@ def outbound_proxy(scheme: str, host: str) -> str | None:
 class Link:
     """An `AsyncLink`. `silence_s` is its timeout for the calls that the exchange leaves to the HTTP client's own."""
 
-    def __init__(self, session: aiohttp.ClientSession, silence_s: float | None = None, decompress: bool = True) -> None:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        silence_s: float | None = None,
+        decompress: bool = True,
+        on_send: Callable[[bytes], object] | None = None,
+    ) -> None:
         self._session, self._silence_s, self._decompress = session, silence_s, decompress
+        self._on_send = on_send
         self._response: aiohttp.ClientResponse | None = None
 
     async def send(self, request: Send) -> Head:
+        if self._on_send and request.body:
+            self._on_send(request.body)
         silence_s = None if request.timeout_s else self._silence_s
         return await self.start(request.method, request.url, request.headers, request.body or None, silence_s)
 

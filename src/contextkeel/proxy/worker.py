@@ -13,7 +13,8 @@ from aiohttp import web
 
 from contextkeel.proxy.app import Proxy
 from contextkeel.proxy.config import ProxyConfig
-from contextkeel.proxy.log import log_to_stderr
+from contextkeel.proxy.log import log_to
+from contextkeel.proxy.tally import Tally
 from contextkeel.proxy.upstream import open_session
 from contextkeel.recovery.clock import Clock
 from contextkeel.tokens.counting import load_vocabulary
@@ -32,11 +33,13 @@ _LONGEST_HEADER_BYTES = 32768
 
 
 @asynccontextmanager
-async def serving(config: ProxyConfig, listener: socket.socket, clock: Clock | None = None) -> AsyncIterator[None]:
+async def serving(
+    config: ProxyConfig, listener: socket.socket, clock: Clock | None = None, tally: Tally | None = None
+) -> AsyncIterator[None]:
     """Serves within the block, and shuts down gracefully at its end."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     async with open_session() as session:
-        proxy = Proxy(config, session, clock)
+        proxy = Proxy(config, session, clock, tally)
         server = web.Server(
             proxy.handle,
             handler_cancellation=True,  # a client that leaves ends its upstream call
@@ -58,7 +61,7 @@ async def serving(config: ProxyConfig, listener: socket.socket, clock: Clock | N
 
 def work(config: ProxyConfig, listener: socket.socket, on_ready: Callable[[], object], signals: Iterable[int]) -> None:
     """Serves until one of `signals` comes."""
-    log_to_stderr(shadow=config.shadow)
+    log_to(sys.stderr, shadow=config.shadow)
     _tune_process()
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         loop, stop = runner.get_loop(), asyncio.Event()

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from contextkeel.errors import KeelError
 from contextkeel.proxy.config import ProxyConfig
-from contextkeel.proxy.log import log_to_stderr, logger
+from contextkeel.proxy.log import log_to, logger
 from contextkeel.proxy.metrics import SHARED_FOLDER
 from contextkeel.proxy.worker import LAST_WRITES_S, on_signals, work
 
@@ -25,7 +26,7 @@ _SPAWN = multiprocessing.get_context("spawn")
 
 def supervise(config: ProxyConfig, listener: socket.socket, on_ready: Callable[[], object]) -> None:
     """Replaces any worker that dies, until SIGINT or SIGTERM."""
-    log_to_stderr(shadow=config.shadow)
+    log_to(sys.stderr, shadow=config.shadow)
     stopped, stop = socket.socketpair()
     on_signals((signal.SIGINT, signal.SIGTERM), stop.close)
     workers: list[BaseProcess] = []

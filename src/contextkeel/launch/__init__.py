@@ -1,0 +1,1 @@
+"""Runs a ready-made agent behind the proxy."""

@@ -1,0 +1,29 @@
+"""The clients that we know, by the name of their program."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from contextkeel.launch.clients import aider, claude, codex, opencode, qwen, usual
+from contextkeel.launch.command import Command
+
+
+@dataclass(frozen=True)
+class Client:
+    redirect: Callable[
+        [Command], None
+    ]  # finds each base URL that the client would use, and puts a proxy's in its place
+    install: str | None = None
+
+
+CLIENTS = {
+    "claude": Client(claude.redirect, "npm install -g @anthropic-ai/claude-code"),
+    "codex": Client(codex.redirect, "npm install -g @openai/codex"),
+    "opencode": Client(opencode.redirect, "npm install -g opencode-ai"),
+    "qwen": Client(qwen.redirect, "npm install -g @qwen-code/qwen-code"),
+    "aider": Client(aider.redirect, "uv tool install aider-chat"),
+}
+
+
+def client_for(program: str) -> Client:
+    return CLIENTS.get(Path(program).name, Client(usual.redirect))
