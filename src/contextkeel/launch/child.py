@@ -3,10 +3,12 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 from contextkeel.errors import KeelError
 
+_POLL_S = 0.05
 _FROM_KEYS = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_KEYS, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -40,11 +42,16 @@ def run_in_terminal(words: list[str], environment: dict[str, str]) -> int:
 
 
 def _wait(pid: int) -> int:
-    while os.WIFSTOPPED(status := os.waitpid(pid, os.WUNTRACED)[1]):
-        if _is_in_foreground():  # a client that reads Ctrl-Z itself stops alone, but the shell watches only us
+    """Polls, since a signal that lands on the proxy's thread would not wake a blocked wait."""
+    while True:
+        has_changed, status = os.waitpid(pid, os.WUNTRACED | os.WNOHANG)
+        if not has_changed:
+            time.sleep(_POLL_S)
+        elif not os.WIFSTOPPED(status):
+            return os.waitstatus_to_exitcode(status)
+        elif _is_in_foreground():  # a client that reads Ctrl-Z itself stops alone, but the shell watches only us
             signal.raise_signal(signal.SIGTSTP)
             os.kill(pid, signal.SIGCONT)
-    return os.waitstatus_to_exitcode(status)
 
 
 def _is_in_foreground() -> bool:

@@ -128,9 +128,9 @@ class Proxy:
         )
         with (
             answer.as_events(self._config.keep_alive_s) if wire.streams(parsed) else nullcontext(),
-            self._tally.watching(call) if self._tally else nullcontext() as on_send,
+            self._tally.watching(call) if self._tally else nullcontext() as on_accepted,
         ):
-            return await protect(self._keel(wire.model(parsed)), call, self._session, answer, on_send)
+            return await protect(self._keel(wire.model(parsed)), call, self._session, answer, on_accepted)
 
     def _note_event(self, event: Event) -> None:
         self._metrics.note_event(event)

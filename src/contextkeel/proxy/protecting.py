@@ -18,12 +18,14 @@ from contextkeel.transport.async_driver import drive
 
 
 async def protect(
-    keel: Keel, call: Call, session: ClientSession, answer: Answer, on_send: Callable[[bytes], object] | None
+    keel: Keel, call: Call, session: ClientSession, answer: Answer, on_accepted: Callable[[bytes], object] | None
 ) -> web.StreamResponse:
     silence_s = max(keel.settings.retry.first_token_s, call.read_timeout_s or 0)
     response: web.StreamResponse
     try:
-        async with aclosing(drive(keel.exchange(call), partial(Link, session, silence_s, on_send=on_send))) as outputs:
+        async with aclosing(
+            drive(keel.exchange(call), partial(Link, session, silence_s, on_accepted=on_accepted))
+        ) as outputs:
             async for output in outputs:
                 if isinstance(output, bytes):
                     await answer.write(output)

@@ -44,7 +44,7 @@ class Tally:
 
     @contextmanager
     def watching(self, call: Call) -> Iterator[Callable[[bytes], None]]:
-        """Gives a function to be told each body that goes out for `call`, calls for notes included."""
+        """Gives a function to be told each body that is accepted for `call`, calls for notes included."""
         self.requests += 1
         sent: set[bytes] = set()  # the client would have repeated a failed request too
         try:

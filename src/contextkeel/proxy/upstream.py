@@ -62,17 +62,18 @@ class Link:
         session: aiohttp.ClientSession,
         silence_s: float | None = None,
         decompress: bool = True,
-        on_send: Callable[[bytes], object] | None = None,
+        on_accepted: Callable[[bytes], object] | None = None,
     ) -> None:
         self._session, self._silence_s, self._decompress = session, silence_s, decompress
-        self._on_send = on_send
+        self._on_accepted = on_accepted
         self._response: aiohttp.ClientResponse | None = None
 
     async def send(self, request: Send) -> Head:
-        if self._on_send and request.body:
-            self._on_send(request.body)
         silence_s = None if request.timeout_s else self._silence_s
-        return await self.start(request.method, request.url, request.headers, request.body or None, silence_s)
+        head = await self.start(request.method, request.url, request.headers, request.body or None, silence_s)
+        if self._on_accepted and request.body and head.status < 300:
+            self._on_accepted(request.body)
+        return head
 
     async def start(
         self, method: str, url: str, headers: Mapping[str, str], body: object, silence_s: float | None = None

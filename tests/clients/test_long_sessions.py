@@ -1,0 +1,41 @@
+"""CONTEXTKEEL_TEST_CLIENTS chooses other agents, and CONTEXTKEEL_TEST_STEPS another length."""
+
+import os
+import re
+
+import pytest
+from clients.agents import AGENTS
+from clients.harness import run_session
+from clients.script import Audit
+
+from contextkeel.testing.counting import count_texts
+
+NAMES = os.environ.get("CONTEXTKEEL_TEST_CLIENTS", "claude,codex,opencode").split(",")
+STEPS = int(os.environ.get("CONTEXTKEEL_TEST_STEPS", "70"))
+BUDGET = 40_000
+
+
+def total(session, figure):
+    found = re.findall(rf"{figure} (-?[\d,]*\d)", "\n".join(session.summaries))
+    return sum(int(number.replace(",", "")) for number in found)
+
+
+def test_the_guidance_is_large():
+    assert 5000 <= count_texts(["\n".join(Audit().guidance())]) < 5500
+
+
+@pytest.mark.timeout(120 + 4 * STEPS)
+@pytest.mark.parametrize("name", NAMES)
+def test_an_agent_keeps_its_guidance_task_and_newest_result(name, tmp_path):
+    session = run_session(AGENTS[name], Audit(steps=STEPS), tmp_path, "--budget", BUDGET)
+    script, requests, last = session.script, session.requests, session.runs[-1]
+    print(*session.summaries, sep="\n")
+
+    assert [f"{request.number}: {request.refused}" for request in requests if request.refused] == []
+    assert (last.returncode, script.steps_taken) == (0, STEPS), last.stdout[-2000:] + last.stderr[-2000:]
+    assert script.gaps(requests) == []
+    assert max(requests[moment.number - 1].tokens for moment in script.moments) <= BUDGET
+    assert total(session, "requests") == len(script.moments)
+    assert total(session, "cuts") == session.log.count(" cut model=") > 0
+    assert total(session, "saved") > 0
+    assert session.changed_files == []
