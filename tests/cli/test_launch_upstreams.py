@@ -42,7 +42,6 @@ USER, LOCAL = (
 @pytest.mark.parametrize(
     ("line", "files", "upstream"),
     [
-        ("claude", {}, "exported"),
         ("claude", USER, "user"),
         ("claude -p hi", USER | LOCAL, "local"),
         ("claude --setting-sources user", USER | LOCAL, "user"),
@@ -55,10 +54,21 @@ def test_claude(redirect, line, files, upstream):
     assert rest == [word for word in line.split()[1:] if not word.startswith("--settings")]
 
 
-def test_claude_keeps_the_given_settings_and_its_tool_search(redirect):
-    settings = json.loads(Path(redirect('claude --settings {"model":"m"}').arguments[1]).read_text())
-    variables = {"ANTHROPIC_BASE_URL": "<https://api.anthropic.com>", "ENABLE_TOOL_SEARCH": "true"}
-    assert settings == {"model": "m", "env": variables}
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, {"ANTHROPIC_BASE_URL": "<https://api.anthropic.com>", "ENABLE_TOOL_SEARCH": "true"}),
+        ({"ANTHROPIC_BASE_URL": "exported"}, {"ANTHROPIC_BASE_URL": "<exported>"}),
+    ],
+)
+def test_claude_needs_only_variables_where_its_settings_name_no_url(redirect, variables, expected):
+    command = redirect("claude --settings {}", **variables)
+    assert (command.environment, command.arguments) == (expected, ["--settings", "{}"])
+
+
+def test_claude_keeps_the_given_settings(redirect):
+    _, file = redirect('claude --settings {"model":"m"}', USER).arguments
+    assert json.loads(Path(file).read_text()) == {"model": "m", **claude_url("<user>")}
 
 
 def test_a_folder_chooses_claudes_upstream_once_it_is_trusted(redirect, tmp_path):

@@ -99,6 +99,7 @@ class Qwen(Agent):
             "$version": 4,
             "privacy": {"usageStatisticsEnabled": False},
             "memory": {"enableManagedAutoMemory": False},
+            "tools": {"shell": {"enableInteractiveShell": False}},  # its terminal can lose the end of an output
             "security": {"auth": {"selectedType": "openai"}},
             "model": {"name": "main"},
             "modelProviders": {"openai": [{"id": "main", "envKey": "OWN_KEY", "baseUrl": f"{url}/v1"}]},

@@ -38,7 +38,8 @@ def run_in_terminal(words: list[str], environment: dict[str, str]) -> int:
         raise KeelError(f"Cannot run {words[0]}: {error.strerror}.") from None
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            # One Ctrl-C too many, meant for the client, must not cost its summary and exit status.
+            signal.signal(number, signal.SIG_IGN if number in _FROM_KEYS else handler)
 
 
 def _wait(pid: int) -> int:

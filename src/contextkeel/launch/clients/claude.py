@@ -1,4 +1,4 @@
-"""Claude Code. The `env` of its settings outranks the environment, so ours goes in through --settings."""
+"""Claude Code. The `env` of its settings outranks the environment, and --settings outranks those."""
 
 from pathlib import Path
 
@@ -15,19 +15,20 @@ _MANAGED = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeC
 
 def redirect(command: Command) -> None:
     given = _given_settings(command)
-    variables = command.environment | table(merged(*_saved_settings(command), given), "env")
+    from_settings = table(merged(*_saved_settings(command), given), "env")
+    variables = command.environment | from_settings
     _check_redirectable(variables)
     upstream = str(variables.get(_BASE_URL) or ANTHROPIC)
-    ours = {_BASE_URL: command.proxy_for(upstream)}
+    command.environment[_BASE_URL] = url = command.proxy_for(upstream)
     if upstream.rstrip("/") == ANTHROPIC:  # under any other URL, it would stop deferring tools
-        ours["ENABLE_TOOL_SEARCH"] = variables.get("ENABLE_TOOL_SEARCH", "true")
-    command.environment[_BASE_URL] = ours[_BASE_URL]
-    command.arguments[:0] = ["--settings", command.scratch_file(merged(given, {"env": ours}))]
+        command.environment.setdefault("ENABLE_TOOL_SEARCH", "true")
+    if _BASE_URL in from_settings:  # only then, since its hint on how to resume will name our short-lived file
+        command.take_option("--settings")  # it reads only one, so the user's becomes part of ours
+        command.arguments[:0] = ["--settings", command.scratch_file(merged(given, {"env": {_BASE_URL: url}}))]
 
 
 def _given_settings(command: Command) -> Json:
-    """It reads only one --settings, so the user's must become part of ours."""
-    *_, given = "{}", *command.take_option("--settings")
+    given = command.option("--settings") or "{}"
     if given.lstrip().startswith("{"):
         return parse_json(given, "--settings")
     if not Path(given).exists():
