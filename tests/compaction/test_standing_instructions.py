@@ -86,13 +86,13 @@ def source(number):
 
 def test_pasted_files_are_whole_or_plainly_absent_and_the_newest_is_there():
     keel, conventions = Keel(budget=6000), f"CONVENTIONS.md\n```\n{rules(1, 30)}\n```"
-    for added in range(15, 25):
+    for added in range(8, 25):
         files = random.Random(added).sample(range(added), added)
         history = History().user(f"For reference:\n{conventions}").say("Ok.")
         history.user("The files:\n" + "\n\n".join(map(source, files))).say("Ok.").user("Fix module_3.py.")
         shown = text_of(fit(keel, history))
         whole = [number for number in files if source(number) in shown]
-        assert conventions in shown and 3 in whole and len(whole) > 5 and (added == 15 or added - 1 in whole)
+        assert conventions in shown and 3 in whole and len(whole) > 5 and added - 1 in whole
         for number in set(files) - set(whole):
             assert f"def f{number}_" not in shown and f"pkg/module_{number}.py <" in shown
 

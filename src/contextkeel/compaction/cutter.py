@@ -30,7 +30,7 @@ class Cutter:
     def __init__(self, settings: Settings, events: Events) -> None:
         self._settings, self._events = settings, events
         self._strategy = strategy_for(settings.strategy)
-        self.pages, self._files = Pages(), FileArrivals()
+        self.pages, self.files = Pages(), FileArrivals()
 
     def cut(self, current: View, demand: Demand) -> Steps[Cut]:
         conversation, previous = current.conversation, current.cut
@@ -53,7 +53,7 @@ class Cutter:
         material = Material(conversation)
         if not material.spans or conversation.fixed_tokens >= demand.tokens:
             raise _too_many_tokens(material, demand)
-        self._files.rank(material)
+        self.files.rank(material)
         return draw_up(material, demand, self._strategy, self._settings, squeeze)
 
     def _finish(self, draft: Draft, notes: Written, demand: Demand) -> tuple[Cut, Layout]:

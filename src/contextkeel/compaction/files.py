@@ -3,31 +3,42 @@
 from collections import Counter
 from itertools import count
 
+from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.material import Material
 from contextkeel.compaction.passages import Passage
-from contextkeel.compaction.pieces import named_path
+from contextkeel.compaction.pieces import named_path, split
 from contextkeel.memo import Memo
+
+LARGE_MESSAGE = 1000  # tokens
 
 
 class FileArrivals:
     """A client may rewrite all its files into one message, in any order, so only we can know which came last."""
 
     def __init__(self) -> None:
-        self._cuts = count(1)
+        self._clock = count(1)
         self._first_seen: Memo[int, int] = Memo(20_000)
+
+    def watch(self, conversation: Conversation) -> None:
+        """Note the files of a request that is near its budget, so that the first cut knows what is new."""
+        now = next(self._clock)
+        for message, shape in zip(conversation.messages, conversation.shapes, strict=True):
+            is_large = shape.role == "user" and shape.tokens > LARGE_MESSAGE
+            if is_large and self._arrival(conversation, shape.digest, now) == now:
+                for piece in (piece for block in conversation.dialect.text_blocks(message) for piece in split(block)):
+                    self._arrival(conversation, piece.text.strip(), now)
 
     def rank(self, material: Material) -> None:
         """Files that the request names, then each message's newest: one long list must not push out a short one."""
-        files, target, now = material.standing.files, material.conversation.target, next(self._cuts)
-
-        def arrival(file: Passage) -> int:
-            key = hash((target, file.text.strip()))
-            return self._first_seen.get(key) or self._first_seen.put(key, now)
-
+        files, conversation, now = material.standing.files, material.conversation, next(self._clock)
         asked = "\n".join(passage.text for passage in material.request)
         tokens_by_message, place = Counter[int](), dict[Passage, tuple[bool, int]]()
-        for file in sorted(files, key=arrival, reverse=True):
+        for file in sorted(files, key=lambda file: -self._arrival(conversation, file.text.strip(), now)):
             name = (named_path(file.text) or "").rpartition("/")[2]
             place[file] = not (name and name in asked), tokens_by_message[file.index]
             tokens_by_message[file.index] += material.quote_tokens(file)
         files.sort(key=lambda file: (*place[file], material.quote_tokens(file)))
+
+    def _arrival(self, conversation: Conversation, content: object, now: int) -> int:
+        key = hash((conversation.target, content))
+        return self._first_seen.get(key) or self._first_seen.put(key, now)

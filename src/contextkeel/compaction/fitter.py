@@ -79,6 +79,8 @@ class Fitter:
         is_new = False
         if self._demand(view, keys, allowance):
             view, is_new = yield from self._cut_once(conversation, keys, allowance)
+        elif not view.cut and 2 * view.tokens > (allowance.budget or math.inf):
+            self._cutter.files.watch(conversation)
         fitted = Fitted(original, view, allowance.budget, allowance.ratio, is_new=is_new)
         self._announce(fitted, view, keys, allowance)
         return fitted

@@ -87,6 +87,10 @@ def build_view(conversation: Conversation, cut: Cut | None, stop: int | None = N
             else:
                 view.add([m for i in range(span.start, span.stop) if (m := edited.get(i, conversation.messages[i]))])
     view.keep(start, len(conversation.messages) if stop is None else stop)
+    if cut and conversation.ignored:  # a record that stands before the provider's compaction is not read either
+        unread = max((index for index, shape in enumerate(view.shapes) if shape.restarts), default=0)
+        view.shapes[:unread] = [shape._replace(tokens=0, guessed_tokens=0) for shape in view.shapes[:unread]]
+        view.record_tokens *= conversation.ignored < cut.start
     return view
 
 
