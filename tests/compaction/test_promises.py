@@ -7,7 +7,7 @@ import anthropic
 import openai
 import pytest
 from histories import FORMATS, AgentHistory, History, filler, items_of, text_of, usable_tools
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from contextkeel import Keel, Pin, Plan
@@ -67,8 +67,8 @@ def through(request):
 every_format = pytest.mark.parametrize("format", FORMATS)
 
 
-def examples(count):
-    return settings(max_examples=count, deadline=None, derandomize=True, database=None)
+def examples(count, **options):
+    return settings(max_examples=count, deadline=None, derandomize=True, database=None, **options)
 
 
 ODD = [
@@ -166,11 +166,17 @@ def test_cuts_are_rare_and_deep():
 
 REMINDER = "<reminder>Keep the list of open items up to date.</reminder>"
 MOVES = ["step"] * 8 + ["silent step", "custom step", "search", "addition", "turn", "turn", "new guidance"]
+ENVIRONMENT = "Environment\n" + "\n".join(f"Skill {n}: {filler(8, 90 + n)}" for n in range(20))
 
 
 def guidance_of(version):
     rules = "\n".join(f"- In folder {n}, {filler(9, n)}" for n in range(50))
-    return f"<project-guidance>\n{rules}\n- Indent by {version + 2} columns.\n</project-guidance>"
+    return f"{rules}\n- Indent by {version + 2} columns."
+
+
+def injected(guidance, version=0):
+    preamble = "This replaces the copy that was sent before." if version else "Obey the rules of the project."
+    return f"<project-guidance>\n{preamble}\n\nFrom /srv/app/RULES.md:\n\n{guidance}\n</project-guidance>"
 
 
 def task_of(turn):
@@ -180,14 +186,17 @@ def task_of(turn):
 class Session:
     """A coding agent at work. `reminders` is the role in which one follows each result."""
 
-    def __init__(self, format, leading=3, place="block", reminders=None, thinks=True, sets_effort=False):
+    def __init__(self, format, leading=3, place="block", reminders=None, thinks=True, opens_with=None):
         self.history, self.place, self.reminders = AgentHistory(format, leading), place, reminders
         self.thinking = "Let me see." if thinks else None
         if thinks and format == "anthropic":
             self.history.fields["thinking"] = {"type": "adaptive"}
         self.version, self.turn, self.result = 0, 1, ""
-        self.history.ask(task_of(1), guidance_of(0), place)
-        if sets_effort:
+        self.history.ask(task_of(1), injected(guidance_of(0)), place)
+        self.environment = ENVIRONMENT if opens_with == "environment" else ""
+        if self.environment:
+            self.history.remind(self.environment, "system")
+        elif opens_with == "effort":
             self.history.set_effort()
 
     def play(self, move, view):
@@ -207,7 +216,10 @@ class Session:
             self.turn += 1
             self.version += move == "new guidance"
             # A compaction hides the guidance, so the client sends it again.
-            history.ask(task_of(self.turn), None if move == "turn" else guidance_of(self.version), self.place)
+            guidance = None if move == "turn" else injected(guidance_of(self.version), self.version)
+            history.ask(task_of(self.turn), guidance, self.place)
+            if move == "compaction" and self.environment:
+                history.remind(self.environment, "system")
         history.sign_since(start, view)
 
 
@@ -223,6 +235,7 @@ def check_view(session, view, budget):
     assert guidance_of(session.version) in shown
     assert task_of(session.turn) in shown
     assert session.result in shown
+    assert session.environment in shown
     return verdict
 
 
@@ -248,7 +261,7 @@ habits = st.fixed_dictionaries(
         "place": st.sampled_from(["block", "message", "acknowledged"]),
         "reminders": st.sampled_from([None, "system", "user"]),
         "thinks": st.booleans(),
-        "sets_effort": st.booleans(),
+        "opens_with": st.sampled_from([None, "effort", "environment"]),
     }
 )
 
@@ -258,7 +271,7 @@ def moves_from(moves, count):
 
 
 @every_format
-@examples(15)
+@examples(15, phases=[Phase.generate])  # shrinking so long a run takes minutes
 @given(habits, st.integers(5000, 8000), moves_from(MOVES, 40) | moves_from([*MOVES * 2, "compaction"], 50))
 def test_a_coding_agent_keeps_its_prompt_tools_guidance_task_and_newest_result(through, format, habits, budget, moves):
     run(through(format, budget=budget), Session(format, **habits), moves, budget)
@@ -280,3 +293,35 @@ def test_the_cuts_of_a_coding_agent_are_rare(through, format, reminders):
     way = through(format, budget=12_000)
     run(way, Session(format, reminders=reminders), ["search", *["step"] * 30, "new guidance", *["step"] * 50], 12_000)
     assert 2 <= way.cuts <= 8
+
+
+@every_format
+def test_guidance_in_the_system_prompt_may_be_edited(through, format):
+    way, session = through(format, budget=6000), Session(format, thinks=False)
+    for version in range(3):
+        session.history.prompts[1] = f"Guidance, edition {version}. {filler(300, version)}"
+        run(way, session, ["turn", *["step"] * 12], 6000)
+    assert way.cuts
+
+
+@every_format
+def test_files_that_a_client_rewrites_into_an_early_message_are_whole_or_absent(through, format):
+    way, files, talk = through(format, budget=6000), [], []
+    for turn in range(16):
+        files.append([f"value_{turn}_{n} = {filler(5, turn + n)!r}" for n in range(40)])
+        listing = "\n".join(f"src/part{n}.py\n```\n" + "\n".join(lines) + "\n```\n" for n, lines in enumerate(files))
+        history = AgentHistory(format)
+        history.user(f"For reference only.\n\nRULES.md\n```\n{guidance_of(0)}\n```\n").say("Noted.")
+        history.user(f"These files may be edited.\n\n{listing}").say("I will edit only those.")
+        for task in talk:
+            history.user(task).say("That is done.")
+        talk.append(task_of(turn))
+        view = way.view_of(history.user(talk[-1]).remind(REMINDER, "system").request)
+        verdict, shown = judge(view, format, user_first=True), text_of(view)
+
+        assert verdict.ok, verdict.problems
+        assert verdict.tokens <= way.tolerance * 6000
+        assert all(text in shown for text in (guidance_of(0), talk[-1], REMINDER, "\n".join(files[-1])))
+        for lines in files:
+            assert "\n".join(lines) in shown or not any(line in shown for line in lines)
+    assert way.cuts
