@@ -16,7 +16,7 @@ from cliffcompaction.engine import Engine
 from synthetic import history
 
 from contextkeel import Keel
-from contextkeel.tokens.counting import count
+from contextkeel.profiles.counting import count
 
 BUDGET = 60_000
 

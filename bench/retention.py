@@ -27,10 +27,10 @@ import httpx2
 
 from contextkeel import Keel, KeelError
 from contextkeel.compaction.conversation import Reader
+from contextkeel.profiles.counting import REPLY_TOKENS, count, fitting_prefix
 from contextkeel.report.logs import read_logs
 from contextkeel.report.prices import RELATIVE, Charge
 from contextkeel.report.replay import Script, Tally
-from contextkeel.tokens.counting import REPLY_TOKENS, count, fitting_prefix
 
 METHOD = """\
 All figures are percentages. lost, broken: of the steps over the budget whose logged reply needed a value from the
@@ -59,7 +59,7 @@ class Trial:
         self.notes = []  # the charge of each call for notes
 
     def size(self, messages):
-        return sum(self.script.conversation.shape_of(message).tokens for message in messages)
+        return sum(self.script.conversation.stats_of(message).tokens for message in messages)
 
     def clipped(self, message):
         text, half = message.get("content"), self.room // 4
@@ -197,7 +197,7 @@ def to_pydantic(trial, messages):
     from pydantic_ai import messages as ai
 
     tools = {}
-    for entry in map(trial.script.log.dialect.read, messages):
+    for entry in map(trial.script.log.format.read, messages):
         tools.update((call.id, call.name) for call in entry.calls)
         if entry.role == "assistant":
             calls = [ai.ToolCallPart(call.name, call.arguments, call.id) for call in entry.calls]

@@ -3,7 +3,7 @@
 import json
 import random
 
-from contextkeel.tokens.counting import count
+from contextkeel.profiles.counting import count
 
 WORDS = [
     "account",

@@ -21,10 +21,12 @@ ORDER = [
         "keel",
         "transport",
         "runs",
+        "exchange",
         "recovery",
+        "streaming",
         "compaction",
     ),
-    *("tokens", "stores", "dialects", "testing"),
+    *("profiles", "stores", "formats", "testing"),
 ]
 HEAVY = {
     "SDKs": {"openai", "anthropic", "httpx", "httpx2"},

@@ -1,18 +1,15 @@
-"""What fitting asks of its driver. Fitting is a generator, so sync, async and proxy code share it.
+"""What our generators ask of a driver. They do no I/O themselves, so sync, async and proxy code share them.
 
 A driver performs each effect and sends back its value, or throws its exception into the generator.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from operator import call
 from typing import Any, TypeVar
 
-from contextkeel.jsonio import Json
+from contextkeel.errors import KeelError
 
-S = TypeVar("S")
-R = TypeVar("R")
 T = TypeVar("T")
 
 
@@ -31,44 +28,87 @@ class Await:
     timeout_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
-    """Send `request` once, as it is, to the conversation's upstream. Gives an `Answer`, also when the call fails."""
-
-    request: Json
-    timeout_s: float
+Headers = Sequence[tuple[str, str]]
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
-    text: str = ""
-    cut_off: bool = False
-    called_tool: bool = False
-    failure: str | None = None  # a failure's kind
-    limit: int | None = None  # the window that an overflow error stated
+@dataclass(slots=True, kw_only=True)
+class Send:
+    """Start an upstream call. Gives a `Head` once the headers are in. At most one call is open at a time."""
+
+    url: str
+    headers: Mapping[str, str]
+    body: bytes
+    method: str = "POST"
+    timeout_s: float | None = None  # for the headers and for any silence, if shorter than the driver's own
+    own_credentials: bool = False  # the HTTP client must add none of the primary's
+    other_origin: bool = False
 
 
-Effect = Work | Await | Ask
+@dataclass(slots=True)
+class Head:
+    status: int
+    headers: Headers  # names in lower case
+
+    def header(self, name: str) -> str:
+        return next((value for found, value in self.headers if found == name), "")
+
+
+@dataclass(slots=True)
+class Read:
+    """Gives the next bytes of the open call's body, decompressed, or `b""` at its end."""
+
+    timeout_s: float | None = None
+
+
+class Close:
+    """End the open call, if there is one."""
+
+
+@dataclass(slots=True)
+class Sleep:
+    seconds: float
+
+
+@dataclass(slots=True)
+class Background:
+    """Drive `steps` on the side, over a call of their own. Nobody waits for them."""
+
+    steps: "Steps[None]"
+
+
+@dataclass(slots=True)
+class Respond:
+    """The client's response. Without a `body` it is a stream, and its events follow as `bytes`."""
+
+    status: int
+    headers: Headers
+    body: bytes | None = None
+
+
+class LinkError(KeelError):
+    """The upstream could not be reached, or the connection broke. Raise it `from` the HTTP client's own error."""
+
+    def __init__(self, message: str, *, timed_out: bool = False, connected: bool = True) -> None:
+        super().__init__(message)
+        self.timed_out = timed_out
+        self.connected = connected  # false only where the request surely never left
+
+
+Effect = Send | Read | Close | Sleep | Work | Await | Background | Respond | bytes
 Steps = Generator[Effect, Any, T]
 
 
-def passed_on(step: S) -> Generator[S, Any, Any]:
-    return (yield step)
-
-
-def relayed(
-    steps: Generator[S, Any, T], perform: Callable[[S], Generator[R, Any, Any]], run: Callable[..., Any] = call
-) -> Generator[R, Any, T]:
-    """Like `yield from steps`, with each step replaced by those of `perform`. `steps` is resumed through `run`."""
+def relayed(steps: Steps[T], run: Callable[..., Any]) -> Steps[T]:
+    """Like `yield from steps`, but `steps` is resumed through `run`."""
     try:
-        step = run(next, steps)
+        effect = run(next, steps)
         while True:
             try:
-                value = yield from perform(step)
+                value = yield effect
             except Exception as error:
-                step = run(steps.throw, error)
+                effect = run(steps.throw, error)
             else:
-                step = run(steps.send, value)
+                effect = run(steps.send, value)
     except StopIteration as finished:
         result: T = finished.value
         return result
@@ -95,8 +135,7 @@ def run_offline(steps: Steps[T]) -> T:
 
 
 def _perform(effect: Effect) -> Any:
-    if isinstance(effect, Work):
-        return effect.function()
     if isinstance(effect, Await):
         return effect.future.result(effect.timeout_s)
-    return Answer(failure="offline")
+    assert isinstance(effect, Work)
+    return effect.function()

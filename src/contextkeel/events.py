@@ -1,6 +1,8 @@
 """What contextkeel did, for `on_event` and `logging`. Events carry no message text."""
 
 import logging
+import os
+import traceback
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,6 +20,7 @@ class Target:
     upstream: str = ""
     model: str = ""
     credential_hash: str = ""
+    has_larger_window: bool = False  # the request asks for more than the model's usual one
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,7 @@ class Event:
 # Lets a run hear the events of its own model calls.
 overhearing: ContextVar[Callable[[Event], object] | None] = ContextVar("overhearing", default=None)
 # Set within an exchange that has spans.
-tracing: ContextVar[Callable[[Event], object] | None] = ContextVar("tracing", default=None)
+tracer: ContextVar[Callable[[Event], object] | None] = ContextVar("tracer", default=None)
 
 
 class Events:
@@ -47,10 +50,16 @@ class Events:
     def emit(self, kind: str, target: Target, level: int = logging.INFO, /, **data: Any) -> None:
         event = Event(kind, target.tenant, target.model, data)
         logger.log(level, "%s", event)
-        for overhear in filter(None, (overhearing.get(), tracing.get())):
+        for overhear in filter(None, (overhearing.get(), tracer.get())):
             overhear(event)
         if self._listener:
             try:
                 self._listener(event)
             except Exception:  # a faulty listener must not fail the request
                 logger.exception("on_event raised")
+
+    def degraded(self, target: Target, stage: str, error: Exception) -> None:
+        """A fault in our own code has cost the view something. Its message may quote the request, so it stays out."""
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+        self.emit("degraded", target, logging.WARNING, stage=stage, error=type(error).__name__, place=place)

@@ -4,29 +4,25 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from contextkeel.compaction.fitted import Fitted
-from contextkeel.compaction.fitter import Allowance, Fitter
-from contextkeel.dialects import dialect_of
-from contextkeel.dialects.replies import WIRES
-from contextkeel.effects import run_offline
+from contextkeel.compaction.fitter import Fitter
+from contextkeel.effects import Steps, run_offline
 from contextkeel.errors import SettingsError
 from contextkeel.events import Event, Events, Target
+from contextkeel.exchange.flow import exchange
+from contextkeel.exchange.prepare import Preparer
+from contextkeel.exchange.request import ClientRequest
+from contextkeel.exchange.routes import check_fallbacks
+from contextkeel.exchange.services import Services
+from contextkeel.formats import format_of
 from contextkeel.jsonio import Json
+from contextkeel.profiles.store import ProfileStore
 from contextkeel.recovery.clock import Clock
-from contextkeel.recovery.exchange import exchange
-from contextkeel.recovery.routes import Call, check_fallbacks
-from contextkeel.recovery.services import Services
-from contextkeel.recovery.steps import Steps
 from contextkeel.settings import Fallback, Notes, Pin, Retry, Settings, Shorten
 from contextkeel.stores import Store, default_store_path, open_store
-from contextkeel.tokens.catalogue import likely_window
-from contextkeel.tokens.learned import Lessons
-from contextkeel.tokens.lesson_store import LessonStore
-from contextkeel.tokens.limits import bounds, cap_within
 
 if TYPE_CHECKING:
     import httpx2
@@ -77,15 +73,8 @@ class Keel:
         if on_event is not None and not callable(on_event):
             raise SettingsError(f"on_event must be a function, not {type(on_event).__name__}")
         self._store = None if store is None else open_store(store)
-        events, clock = Events(on_event), clock or Clock()
-        self._services = Services(
-            settings=self.settings,
-            fitter=Fitter(self.settings, events, self._store),
-            lessons=Lessons(clock.unix_time),
-            lesson_store=LessonStore(self._store, events) if self._store else None,
-            events=events,
-            clock=clock,
-        )
+        self._events, self._clock = Events(on_event), clock or Clock()
+        self._services = self._services_on(self._store)
 
     def wrap(self, client: C) -> C:
         """A copy of an OpenAI or Anthropic client, sync or async, whose requests are fitted and recovered."""
@@ -104,23 +93,26 @@ class Keel:
         client: httpx2.AsyncClient = http_client(inner, self.exchange, _tenant.get, is_async=True)
         return client
 
-    def exchange(self, call: Call) -> Steps[None]:
-        """For a driver of your own: see `contextkeel.recovery.exchange`."""
-        return exchange(self._services, call)
+    def exchange(self, asked: ClientRequest) -> Steps[None]:
+        """For a driver, such as the proxy: see `contextkeel.exchange.flow`."""
+        return exchange(self._services, asked)
 
     def fit(self, request: Json, *, format: str | None = None) -> Fitted:
         """What would be sent for a request body. Uses no network. Raises `CannotFit` or `InvalidRequest`."""
-        dialect, settings, fitter = dialect_of(request, format), self.settings, self._services.fitter
-        wire, cap = WIRES[dialect.name], dialect.output_cap(request) or 0
-        conversation = fitter.read(request, dialect, Target(tenant=_tenant.get(), model=wire.model(request)))
-        given = settings.window or settings.budget
-        likely = None if given else run_offline(likely_window(wire.model(request), conversation.tokens))
-        limits = bounds(window=settings.window or likely, budget=settings.budget, cap=cap)
-        allowance = Allowance(budget=limits.budget, ceiling=limits.ceiling, window=limits.window, online=False)
-        fitted = run_offline(fitter.fit(conversation, allowance))
-        if (lower_cap := cap_within(settings.window, fitted.tokens, cap)) < cap:
-            fitted.request = wire.with_lower_cap(fitted.request, lower_cap)
-        return fitted
+        spoken, services = format_of(request, format), self._services
+        target = Target(tenant=_tenant.get(), model=spoken.model(request))
+        target = services.last_targets.get(target) or target
+
+        def note(action: str, **data: object) -> None:
+            services.events.emit(action, target, **data)
+
+        preparer = Preparer(services, services.fitter.read(request, spoken, target), self.settings.window, note)
+        run_offline(preparer.gather())
+        outgoing = run_offline(preparer.prepare())
+        if not (outgoing and outgoing.fitted):
+            raise preparer.cannot_fit or AssertionError
+        outgoing.fitted.request = outgoing.request
+        return outgoing.fitted
 
     @contextmanager
     def scope(self, *, tenant: str) -> Iterator[None]:
@@ -134,9 +126,10 @@ class Keel:
     def forget(self, tenant: str) -> None:
         """Delete all that is stored for `tenant`, runs included."""
         self._services.fitter.forget(_checked(tenant))
-        self._services.lessons.forget(tenant)
+        self._services.profiles.forget(tenant)
         if self._store or default_store_path().exists():
             self._run_services.fitter.forget(tenant)
+            self._run_services.profiles.forget(tenant)
             self._run_store.forget(tenant)
 
     def run(self, id: str, *, tools: Iterable[Callable[..., Any]] = ()) -> "Run":
@@ -154,11 +147,15 @@ class Keel:
     @cached_property
     def _run_services(self) -> Services:
         """A run's cuts and learned limits must outlive the process, even where no store was given."""
-        if self._store:
-            return self._services
-        store, events = self._run_store, self._services.events
-        return replace(
-            self._services, fitter=Fitter(self.settings, events, store), lesson_store=LessonStore(store, events)
+        return self._services if self._store else self._services_on(self._run_store)
+
+    def _services_on(self, store: Store | None) -> Services:
+        return Services(
+            settings=self.settings,
+            fitter=Fitter(self.settings, self._events, store),
+            profiles=ProfileStore(store, self._events, self._clock.unix_time),
+            events=self._events,
+            clock=self._clock,
         )
 
     def _wrap(self, client: C, services: Services, tenant: Callable[[], str], keep_others: bool = False) -> C:

@@ -1,17 +1,16 @@
-"""OpenTelemetry spans for code that is written as generators. What goes into them is in `recovery.spans`."""
+"""OpenTelemetry spans for code that is written as generators. What goes into them is in `exchange.tracing`."""
 
 import sys
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from contextkeel.effects import passed_on, relayed
+from contextkeel.effects import Steps, relayed
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-S = TypeVar("S")
 T = TypeVar("T")
 Attributes = Mapping[str, Any]
 
@@ -77,6 +76,6 @@ def known(attributes: Attributes) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value not in (None, "")}
 
 
-def in_own_context(steps: Generator[S, Any, T]) -> Generator[S, Any, T]:
+def in_own_context(steps: Steps[T]) -> Steps[T]:
     """Keeps the spans that are open in the steps from becoming current for the code that drives them."""
-    return relayed(steps, passed_on, copy_context().run)
+    return relayed(steps, copy_context().run)

@@ -8,8 +8,8 @@ from histories import filler, items_of, text_of
 from pages import ROOT, examples, reader_of
 
 from contextkeel import recall
+from contextkeel.profiles.counting import count
 from contextkeel.testing import Call, Fault, Provider
-from contextkeel.tokens.counting import count
 
 PAGE = ROOT / "docs" / "frameworks.md"
 START, LANGCHAIN, PYDANTIC_AI, AGENTS_SDK = examples(PAGE)

@@ -16,7 +16,8 @@ SEEN = json.dumps({"path": "src/app.py", "log": "x\nAB7K9X2", "收件人": "李�
         ("Ship W-20931 and AB7K9X2/W-20931.", True),
         ("1. Edit src/app.py:12 by 5pm on 2027-01-04, for $1,299.50 and/or 3-day post.", True),
         ("李明的卡是4471-0098-2231。", True),
-        ("Follow rule POL-7731 and use track_parcel.", True),
+        ("Follow rule POL-7731.", False),  # the prompt is always sent, and may be another user's next time
+        ("Use track_parcel.", True),
         ("Ship W-20932.", False),
         ("Ship W-2093.", False),
         ("The code is K9X2.", False),

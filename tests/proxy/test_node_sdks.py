@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from contextkeel.profiles.counting import count
 from contextkeel.testing import Call, Fault, Provider, Reply
-from contextkeel.tokens.counting import count
 
 HERE = Path(__file__).parent
 PAGES, WINDOW = 40, 5000

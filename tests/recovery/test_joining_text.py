@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contextkeel.dialects.sse import Framer, data_of
-from contextkeel.recovery.seam import Approach, Seam, Unjoinable, anchor
+from contextkeel.formats.sse import Sse
+from contextkeel.streaming.seam import Approach, Seam, Unjoinable, anchor
 
 quick = settings(derandomize=True, max_examples=200, deadline=None)
 answers = st.lists(
@@ -58,6 +58,6 @@ def test_a_join_without_evidence_is_refused(delivered, second):
 )
 def test_events_are_framed_alike_however_they_arrive(texts, line_end, piece):
     stream = "".join(f"event: x{line_end}data: {text}{line_end}{line_end}" for text in texts).encode()
-    framer = Framer()
+    framer = Sse()
     events = [event for at in range(0, len(stream), piece) for event in framer.feed(stream[at : at + piece])]
-    assert [data_of(event).decode() for event in events] == texts
+    assert [Sse.data_of(event).decode() for event in events] == texts

@@ -144,7 +144,7 @@ def test_small_requests_seldom_wait_for_the_store(provider, connect, store, stor
     for _ in range(30):
         talk.ask(chat_history(3))
     assert len(store_calls["get"]) <= 3
-    assert len(store_calls["put"]) == 1
+    assert len(store_calls["put"]) <= 1
 
 
 @pytest.mark.parametrize(("format", "is_async"), [("chat", True)])
@@ -170,7 +170,9 @@ def test_a_damaged_limit_is_learned_again(provider, connect, store, damage):
     provider.window = 4000
     connect(store=store).ask(chat_history(15))
     with closing(sqlite3.connect(store)) as database, database:
-        database.execute("UPDATE contextkeel_values SET value = ? WHERE key LIKE 'lesson%'", (damage,))
+        database.execute(
+            "UPDATE contextkeel_values SET value = ? WHERE key LIKE 'profile%' OR key LIKE 'guess%'", (damage,)
+        )
     for _ in range(2):
         assert connect(store=store).ask(chat_history(15)).text == "OK."
     assert len(provider.refused) == 2

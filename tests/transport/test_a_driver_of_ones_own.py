@@ -5,9 +5,9 @@ import httpx2
 import pytest
 
 from contextkeel import Fallback, Keel, Retry
-from contextkeel.dialects.replies import WIRES
+from contextkeel.exchange.request import ClientRequest
+from contextkeel.formats import FORMATS
 from contextkeel.recovery.clock import InstantClock
-from contextkeel.recovery.routes import Call
 from contextkeel.testing import Fault, Provider
 from contextkeel.transport.links import HttpxLink
 from contextkeel.transport.sync_driver import Driver
@@ -19,7 +19,7 @@ def test_a_hung_whole_reply_is_left_for_the_fallback_when_the_clients_timeout_is
     keel = Keel(retry=Retry(first_token_s=0.3), fallbacks=[Fallback("spare")], clock=InstantClock())
     body = json.dumps({"model": "main", "messages": [{"role": "user", "content": "Hello"}]}).encode()
     with provider.serve() as url, httpx2.Client(timeout=None, verify=False) as client:
-        call = Call(wire=WIRES["chat"], url=f"{url}/v1/chat/completions", headers={}, body=body)
+        call = ClientRequest(format=FORMATS["chat"], url=f"{url}/v1/chat/completions", headers={}, body=body)
         new_link = partial(HttpxLink, httpx2, client, client.build_request("POST", call.url), {}, None)
         [respond] = Driver(new_link).outputs(keel.exchange(call))
     assert (respond.status, [request.model for request in provider.requests]) == (200, ["main", "main", "spare"])

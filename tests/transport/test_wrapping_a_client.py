@@ -99,7 +99,9 @@ def test_a_framework_can_take_the_http_client_alone():
 
         async def ask():
             async with keel.async_http_client() as http:
-                return await http.post(f"{url}/v1/chat/completions", json=LONG)
+                return await http.post(
+                    f"{url}/v1/chat/completions", json=LONG, headers={"authorization": "Bearer primary-key"}
+                )
 
         assert asyncio.run(ask()).headers["x-contextkeel-actions"] == "cut"
     assert len(provider.refused) == 1

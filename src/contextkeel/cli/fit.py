@@ -44,7 +44,7 @@ def fit(
     values, lines = [], []
     for log in logs:
         with log.named_in_errors():
-            fitted = keel.fit(log.request, format=log.dialect.name)
+            fitted = keel.fit(log.request, format=log.format.name)
         values.append(_in_own_shape(log, fitted.request))
         headline = _headline(fitted.report)
         lines += [f"{one_line(log.name)}: {headline}"] if logs[1:] else [headline, *_sources(fitted.report)]
@@ -58,7 +58,7 @@ def fit(
 
 
 def _in_own_shape(log: "Log", request: "Json") -> object:
-    return log.dialect.history(request) if log.is_bare else request
+    return log.format.history(request) if log.is_bare else request
 
 
 def _serialised(values: list[object], first: "Log") -> bytes:

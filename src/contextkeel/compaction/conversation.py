@@ -8,21 +8,22 @@ from typing import Any, NamedTuple
 import msgspec
 
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
-from contextkeel.dialects import Dialect, parts
-from contextkeel.dialects.entry import Entry, Role
+from contextkeel.compaction.prompt import Prompt
 from contextkeel.errors import InvalidRequest
 from contextkeel.events import Target
+from contextkeel.formats import Format, parts
+from contextkeel.formats.entry import Entry, Role
 from contextkeel.jsonio import Json, dumps, loads
 from contextkeel.memo import Memo
+from contextkeel.profiles.counting import MESSAGE_TOKENS, REPLY_TOKENS, count, count_entry
 from contextkeel.settings import PIN_MARK
-from contextkeel.tokens.counting import MESSAGE_TOKENS, REPLY_TOKENS, count, count_entry
 
 REMEMBERED_MESSAGES = 50_000
 BLOCK = 16  # old messages are recognised this many at a time
 _encode_plain = msgspec.json.Encoder().encode
 
 
-class Shape(NamedTuple):
+class MessageStats(NamedTuple):
     """All that the path between cuts needs of a message. It holds no text, so remembering it is cheap."""
 
     digest: bytes  # ignores cache marks
@@ -43,17 +44,18 @@ class Shape(NamedTuple):
     disordered: bool
     carried: bool
     restarts: bool
+    media: int
     loads: tuple[str, ...]
 
 
 @dataclass(kw_only=True)
 class Conversation:
     request: Json
-    dialect: Dialect
+    format: Format
     target: Target
     reader: "Reader"
     messages: list[Json]
-    shapes: list[Shape]
+    stats: list[MessageStats]
     pinned: list[int]  # messages that came with a pin mark
     changed: bool  # `messages` are no longer those of `request`
     head: int  # how many leading messages are the system prompt
@@ -61,6 +63,7 @@ class Conversation:
     system_tokens: int
     schema_tokens: int
     other_bytes: int
+    prompt: Prompt
     capped_results: int = 0
     _entries: dict[int, Entry] = field(default_factory=dict, init=False)
 
@@ -71,87 +74,127 @@ class Conversation:
     @cached_property
     def tokens(self) -> int:
         """The whole request, before calibration."""
-        return self.fixed_tokens + sum(shape.tokens for shape in self.shapes[self.head :])
+        return self.fixed_tokens + sum(stat.tokens for stat in self.stats[self.head :])
 
     @cached_property
     def size_bytes(self) -> int:
-        return self.other_bytes + sum(shape.size_bytes for shape in self.shapes[self.head :])
+        return self.other_bytes + sum(stat.size_bytes for stat in self.stats[self.head :])
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """`keys[n]` stands for the first `n` messages, without the system prompt, in which many agents put the time."""
+        prefix, keys = sha256(f"{self.format.name} {self.head}".encode()), [""] * (self.head + 1)
+        for stat in self.stats[self.head :]:
+            prefix.update(stat.digest)
+            keys.append(prefix.hexdigest())
+        return keys
+
+    @property
+    def own_keys(self) -> list[str]:
+        """Without a closing system message, which some clients take away again."""
+        return self.keys[: self.last_index("user", "assistant", "tool") + 2]
+
+    @property
+    def ends_on_question(self) -> bool:
+        """After a tool's result, saying nothing can be a model's way to finish."""
+        last_action = self.last_index("assistant", "tool")
+        follows_result = last_action >= 0 and self.stats[last_action].role == "tool"
+        is_asked = self.last_index("user") > last_action and not follows_result
+        return is_asked and not self.format.may_answer_with_nothing(self.request)
+
+    def last_index(self, *roles: Role) -> int:
+        return next((index for index in reversed(range(len(self.stats))) if self.stats[index].role in roles), -1)
 
     def entry(self, index: int) -> Entry:
         if index not in self._entries:
-            self._entries[index] = self.dialect.read(self.messages[index])
+            self._entries[index] = self.format.read(self.messages[index])
         return self._entries[index]
 
-    def shape_of(self, message: Json) -> Shape:
-        return self.reader.shape(message, self.dialect, self.target.tenant)
+    def stats_of(self, message: Json) -> MessageStats:
+        return self.reader.stats(message, self.format, self.target.tenant)
 
 
 class Reader:
     def __init__(self) -> None:
-        self._shapes: Memo[tuple[str, str, bytes], Shape] = Memo(REMEMBERED_MESSAGES)
-        self._blocks: Memo[tuple[str, str, bytes], list[Shape]] = Memo(REMEMBERED_MESSAGES)
+        self._stats: Memo[tuple[str, str, bytes], MessageStats] = Memo(REMEMBERED_MESSAGES)
+        self._blocks: Memo[tuple[str, str, bytes], list[MessageStats]] = Memo(REMEMBERED_MESSAGES)
         self._counts: Memo[tuple[str, bytes], int] = Memo(2_000)
+        self._prompts: Memo[tuple[bytes, ...], Prompt] = Memo(200_000)
 
-    def read(self, request: Json, dialect: Dialect, target: Target) -> Conversation:
+    def read(self, request: Json, format: Format, target: Target) -> Conversation:
         try:
-            return self._read(request, dialect, target)
+            return self._read(request, format, target)
         except RecursionError:
             raise InvalidRequest("the request is nested too deeply to be sent as JSON") from None
         except (TypeError, AttributeError) as error:
             raise InvalidRequest(f"the request has a field of the wrong type: {error}") from error
 
-    def _read(self, request: Json, dialect: Dialect, target: Target) -> Conversation:
-        messages, blocks = _as_plain_data(dialect.history(request))
-        tenant, shapes = target.tenant, list[Shape]()
+    def _read(self, request: Json, format: Format, target: Target) -> Conversation:
+        messages, blocks = _as_plain_data(format.history(request))
+        tenant, stats = target.tenant, list[MessageStats]()
         for block in blocks:
-            key = dialect.name, tenant, sha256(block).digest()
+            key = format.name, tenant, sha256(block).digest()
             if not (known := self._blocks.get(key)):
-                indexes = range(len(messages))[len(shapes) : len(shapes) + BLOCK]
-                known = [self._shape_at(index, messages, dialect, tenant) for index in indexes]
+                indexes = range(len(messages))[len(stats) : len(stats) + BLOCK]
+                known = [self._stats_at(index, messages, format, tenant) for index in indexes]
                 if len(known) == BLOCK:
                     self._blocks.put(key, known, BLOCK)
-            shapes += known
-        marked = [index for index, shape in enumerate(shapes) if shape.pinned]
+            stats += known
+        marked = [index for index, stat in enumerate(stats) if stat.pinned]
         pinned = [index for index in marked if messages[index][PIN_MARK]]
         for index in marked:
             messages[index] = {key: value for key, value in messages[index].items() if key != PIN_MARK}
-        head = next((index for index, shape in enumerate(shapes) if shape.role != "system"), len(shapes))
-        carried = [index for index, shape in enumerate(shapes) if shape.carried]
-        ignored = max((index for index in carried if shapes[index].restarts), default=0)
-        shapes[head:ignored] = [shape._replace(tokens=0, guessed_tokens=0) for shape in shapes[head:ignored]]
-        loaded = {name for index in carried for name in shapes[index].loads}
-        system = dialect.system_text(request)
-        system_tokens = MESSAGE_TOKENS + self._count(system.encode(errors="replace"), tenant) if system else 0
+        head = next((index for index, stat in enumerate(stats) if stat.role != "system"), len(stats))
+        carried = [index for index, stat in enumerate(stats) if stat.carried]
+        ignored = max((index for index in carried if stats[index].restarts), default=0)
+        stats[head:ignored] = map(weightless, stats[head:ignored])
+        loaded = {name for index in carried for name in stats[index].loads}
+        if not format.reads_old_reasoning(request):
+            asked = next((index for index in reversed(range(len(stats))) if stats[index].role == "user"), 0)
+            stats[:asked] = [weightless(stat) if stat.needs_next else stat for stat in stats[:asked]]
+        system, schemas = format.system_text(request), format.schemas(request, loaded)
+        system_digest, system_tokens = self._count(system.encode(errors="replace"), tenant)
+        counted = [self._count(dumps(schema), tenant) for schema in schemas]
+        digests = system_digest, *(digest for digest, _ in counted), *(stat.digest for stat in stats[:head])
+        if (prompt := self._prompts.get(digests)) is None:
+            prompt = Prompt.of([system, *(format.read(m).text for m in messages[:head])], format.tools(request))
+            self._prompts.put(digests, prompt, len(prompt.marks) + 10)
         return Conversation(
             request=request,
-            dialect=dialect,
+            format=format,
             target=target,
             reader=self,
             messages=messages,
-            shapes=shapes,
+            stats=stats,
             pinned=pinned,
             changed=bool(marked),
             head=head,
             ignored=ignored,
-            system_tokens=system_tokens + sum(shape.tokens for shape in shapes[:head]),
-            schema_tokens=sum(self._count(dumps(schema), tenant) for schema in dialect.schemas(request, loaded)),
-            other_bytes=len(dumps(dialect.with_history(request, messages[:head]))),
+            system_tokens=MESSAGE_TOKENS * bool(system) + system_tokens + sum(stat.tokens for stat in stats[:head]),
+            schema_tokens=sum(tokens for _, tokens in counted),
+            prompt=prompt,
+            other_bytes=len(dumps(format.with_history(request, messages[:head]))),
         )
 
-    def _shape_at(self, index: int, messages: list[Json], dialect: Dialect, tenant: str) -> Shape:
+    def _stats_at(self, index: int, messages: list[Json], format: Format, tenant: str) -> MessageStats:
         try:
-            return self.shape(messages[index], dialect, tenant)
+            return self.stats(messages[index], format, tenant)
         except (InvalidRequest, TypeError, AttributeError) as error:
-            raise InvalidRequest(f"{dialect.history_field}[{index}] cannot be read: {error}") from error
+            raise InvalidRequest(f"{format.history_field}[{index}] cannot be read: {error}") from error
 
-    def shape(self, message: Json, dialect: Dialect, tenant: str) -> Shape:
+    def stats(self, message: Json, format: Format, tenant: str) -> MessageStats:
         data = dumps(message)
-        key = dialect.name, tenant, sha256(data).digest()
-        return self._shapes.get(key) or self._shapes.put(key, _measure(message, data, dialect))
+        key = format.name, tenant, sha256(data).digest()
+        return self._stats.get(key) or self._stats.put(key, _measure(message, data, format))
 
-    def _count(self, data: bytes, tenant: str) -> int:
+    def _count(self, data: bytes, tenant: str) -> tuple[bytes, int]:
         key = tenant, sha256(data).digest()
-        return self._counts.get(key) or self._counts.put(key, count(data.decode()))
+        return key[1], self._counts.get(key) or self._counts.put(key, count(data.decode()))
+
+
+def weightless(stat: MessageStats) -> MessageStats:
+    """For a message that the provider does not read."""
+    return stat._replace(tokens=0, guessed_tokens=0)
 
 
 def _as_plain_data(messages: list[Any]) -> tuple[list[Json], list[bytes]]:
@@ -164,13 +207,13 @@ def _as_plain_data(messages: list[Any]) -> tuple[list[Json], list[bytes]]:
         return [message for block in encoded for message in loads(block)], encoded
 
 
-def _measure(message: Json, data: bytes, dialect: Dialect) -> Shape:
+def _measure(message: Json, data: bytes, format: Format) -> MessageStats:
     if not isinstance(message, dict):
         raise InvalidRequest(f"it must be an object, not {type(message).__name__}")
-    entry = dialect.read(message)
+    entry = format.read(message)
     tokens, guessed = count_entry(entry)
     identity = parts.unmarked(message)
-    return Shape(
+    return MessageStats(
         digest=sha256(data if identity == message else dumps(identity)).digest(),
         role=entry.role,
         tokens=tokens,
@@ -189,5 +232,6 @@ def _measure(message: Json, data: bytes, dialect: Dialect) -> Shape:
         disordered=entry.disordered,
         carried=entry.carried,
         restarts=entry.restarts,
+        media=len(entry.media),
         loads=tuple(entry.loads),
     )

@@ -21,12 +21,14 @@ class Cut(msgspec.Struct, kw_only=True, frozen=True):
     dropped_media: dict[int, int] = {}  # how many of a message's images and files are left out
     notes: str = ""
     notes_cover: int = 0
+    notes_saw: frozenset[int] = frozenset()  # the marks of the prompt that their writer read
+    unsteady: int = 0  # how many of its last messages the client is known to rewrite
 
     def covering(self, at_least: int) -> "Cut":
         return msgspec.structs.replace(self, covers=max(self.covers, at_least))
 
     def encode(self) -> bytes:
-        return dumps(msgspec.to_builtins(self, str_keys=True))
+        return dumps(msgspec.to_builtins(self, str_keys=True, order="deterministic"))
 
 
 def decode_cut(data: bytes) -> Cut | None:

@@ -1,13 +1,13 @@
 """Find the stored cut that applies to a history. Losing the store costs one new cut, never a request."""
 
 from functools import partial
-from hashlib import sha256
 
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import CUT_FORMAT, Cut, decode_cut
 from contextkeel.effects import Steps
 from contextkeel.events import Events
 from contextkeel.stores import MemoryStore, Store
+from contextkeel.stores.base import digest
 from contextkeel.stores.forgiving import Forgiving
 
 LIFETIME_S = 7 * 24 * 3600
@@ -15,14 +15,8 @@ CACHE_BYTES = 8 << 20  # in front of a store, where a miss costs only a read
 
 
 def prefix_keys(conversation: Conversation, shaped_by: object) -> list[str]:
-    """`keys[n]` stands for the first `n` messages. The system prompt is left out: many agents put the time in it."""
-    head = conversation.head
-    prefix = sha256(ascii((CUT_FORMAT, conversation.target, conversation.dialect.name, head, shaped_by)).encode())
-    keys = [""] * (head + 1)
-    for shape in conversation.shapes[head:]:
-        prefix.update(shape.digest)
-        keys.append(prefix.hexdigest())
-    return keys
+    scope = digest(ascii((CUT_FORMAT, conversation.target, shaped_by)))
+    return [scope + key for key in conversation.keys]
 
 
 class CutStore:
@@ -61,5 +55,7 @@ def _latest_usable(conversation: Conversation, keys: list[str], found: dict[str,
 
 def applies(cut: Cut, conversation: Conversation) -> bool:
     """False after a rewind to before the cut, or on a fork whose current request the record did not keep whole."""
-    shapes = conversation.shapes
-    return cut.made_at <= len(shapes) and (cut.holds_request or any(shape.from_user for shape in shapes[cut.start :]))
+    if not cut.notes_saw <= conversation.prompt.marks:  # its notes may quote what only another request held
+        return False
+    stats = conversation.stats
+    return cut.made_at <= len(stats) and (cut.holds_request or any(stat.from_user for stat in stats[cut.start :]))

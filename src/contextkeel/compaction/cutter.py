@@ -1,14 +1,16 @@
 """Make one cut: draw it up, get notes, write the record, and check that the view fits."""
 
 import logging
+import math
 from functools import partial
 
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import Cut
-from contextkeel.compaction.draft import Demand, Draft, draw_up
+from contextkeel.compaction.draft import CutTarget, Draft, draw_up
 from contextkeel.compaction.files import FileArrivals
+from contextkeel.compaction.index import CutIndex
 from contextkeel.compaction.layout import Layout
-from contextkeel.compaction.material import Material
+from contextkeel.compaction.notes.summariser import AskModel
 from contextkeel.compaction.notes.writer import NoteWriter, Written
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.record.compose import add_excerpts
@@ -20,8 +22,8 @@ from contextkeel.compaction.view import View, build_view
 from contextkeel.effects import Steps, Work
 from contextkeel.errors import CannotFit
 from contextkeel.events import Events
+from contextkeel.profiles.counting import MESSAGE_TOKENS, count
 from contextkeel.settings import Settings
-from contextkeel.tokens.counting import MESSAGE_TOKENS, count
 
 TRIES = 6
 
@@ -32,14 +34,19 @@ class Cutter:
         self._strategy = strategy_for(settings.strategy)
         self.pages, self.files = Pages(), FileArrivals()
 
-    def cut(self, current: View, demand: Demand) -> Steps[Cut]:
+    def cut(self, current: View, cut_target: CutTarget, ask: AskModel | None) -> Steps[Cut]:
         conversation, previous = current.conversation, current.cut
-        draft: Draft = yield Work(partial(self._draft, conversation, demand))
+        draft: Draft = yield Work(partial(self._draft, conversation, cut_target))
         notes = Written()
-        if draft.plan.notes and not demand.minimal:
-            writer = NoteWriter(self._settings, self._events, draft.material, draft.notes_tokens, demand.window)
-            notes = yield from writer.write(previous, draft.layout.start, demand.online)
-        finished: tuple[Cut, Layout] = yield Work(partial(self._finish, draft, notes, demand))
+        if draft.plan.notes and not cut_target.minimal:
+            writer = NoteWriter(
+                self._settings, self._events, draft.cut_index, draft.notes_tokens, cut_target.window, ask
+            )
+            try:
+                notes = yield from writer.write(previous, draft.layout.start)
+            except Exception as error:
+                self._events.degraded(conversation.target, "notes", error)
+        finished: tuple[Cut, Layout] = yield Work(partial(self._finish, draft, notes, cut_target))
         cut, layout = finished
         if layout.pins_dropped:
             self._events.emit("pins_dropped", conversation.target, logging.WARNING, count=layout.pins_dropped)
@@ -49,46 +56,48 @@ class Cutter:
                 self._events.emit("instructions_dropped", conversation.target, logging.WARNING, **where)
         return cut
 
-    def _draft(self, conversation: Conversation, demand: Demand, squeeze: int = 0) -> Draft:
-        material = Material(conversation)
-        if not material.spans or conversation.fixed_tokens >= demand.tokens:
-            raise _too_many_tokens(material, demand)
-        self.files.rank(material)
-        return draw_up(material, demand, self._strategy, self._settings, squeeze)
+    def _draft(self, conversation: Conversation, cut_target: CutTarget, squeeze: int = 0) -> Draft:
+        cut_index = CutIndex(conversation, cut_target.is_plain)
+        if not cut_index.spans or conversation.fixed_tokens >= cut_target.tokens:
+            raise _too_many_tokens(cut_index, cut_target)
+        self.files.rank(cut_index)
+        return draw_up(cut_index, cut_target, self._strategy, self._settings, squeeze)
 
-    def _finish(self, draft: Draft, notes: Written, demand: Demand) -> tuple[Cut, Layout]:
+    def _finish(self, draft: Draft, notes: Written, cut_target: CutTarget) -> tuple[Cut, Layout]:
         """A layout rests on estimates, so each view is measured."""
-        conversation, squeeze = draft.material.conversation, 0
+        conversation, squeeze = draft.cut_index.conversation, 0
         for attempt in range(TRIES):
             if attempt:
-                draft = self._draft(conversation, demand, squeeze)
-            cut = self._write(draft, notes if attempt < TRIES // 2 else Written())
+                draft = self._draft(conversation, cut_target, squeeze)
+            cut = self._write(draft, cut_target, notes if attempt < TRIES // 2 else Written())
             view = build_view(conversation, cut)
-            excess = view.tokens - demand.tokens
-            if excess <= 0 and view.size_bytes <= demand.size_bytes:
+            excess = view.tokens - cut_target.tokens
+            if excess <= 0 and view.size_bytes <= cut_target.size_bytes:
                 return cut, draft.layout
             squeeze += max(excess, 8 << attempt) if excess > 0 else draft.room.tokens // 3
         if excess > 0:
-            raise _too_many_tokens(draft.material, demand, view.tokens)
+            raise _too_many_tokens(draft.cut_index, cut_target, view.tokens)
         fixed = conversation.other_bytes
         sizes = {"system prompt and tools": fixed, "newest messages and pins": view.size_bytes - fixed}
-        raise CannotFit(int(demand.size_bytes), sizes, "bytes")
+        raise CannotFit(int(cut_target.size_bytes), sizes, "bytes")
 
-    def _write(self, draft: Draft, notes: Written) -> Cut:
-        material, layout = draft.material, draft.layout
-        conversation, start, record = material.conversation, layout.start, ""
+    def _write(self, draft: Draft, cut_target: CutTarget, notes: Written) -> Cut:
+        cut_index, layout = draft.cut_index, draft.layout
+        conversation, start, record = cut_index.conversation, layout.start, ""
         head, length = conversation.head, len(conversation.messages)
-        cut_off = [passage for passage in material.passages if passage.index < start]
+        cut_off = [passage for passage in cut_index.passages if passage.index < start]
         attachments = _attachments(draft, cut_off)
-        if start == head + 1 and conversation.shapes[head].role == "user" and layout.quoted.issuperset(cut_off):
+        if start == head + 1 and conversation.stats[head].role == "user" and layout.quoted.issuperset(cut_off):
             start, attachments = head, ()  # only the request would be cut, so it stays as it is
         elif start > head:
-            media = sum(item.tokens for index in attachments for item in conversation.entry(index).media)
-            record = self._record(draft, notes, len(cut_off), draft.record_tokens - media - MESSAGE_TOKENS)
-        elif conversation.shapes[head].role != "user":
+            media = sum(conversation.stats[index].guessed_tokens for index in attachments)
+            record = self._record(
+                draft, notes, len(cut_off), draft.record_tokens - media - MESSAGE_TOKENS, cut_target.is_plain
+            )
+        elif conversation.stats[head].role != "user":
             record = Frame().enclose("(the assistant spoke first)")  # some providers want a user message first
         edited = [*layout.shortened, *layout.dropped_media, *_detached(conversation, start)]
-        edited += [passage.index for passage in material.standing.guidance]  # a fork may lack its newest version
+        edited += [passage.index for passage in cut_index.standing.guidance]  # a fork may lack its newest version
         requests = [passage for passage in cut_off if passage.speaker == "user" and passage.origin == "speaker"]
         return Cut(
             covers=max(start, notes.covers, *(index + 1 for index in edited)) if start > head else length,
@@ -101,48 +110,58 @@ class Cutter:
             dropped_media=layout.dropped_media,
             notes=notes.text if record else "",
             notes_cover=notes.covers if record else 0,
+            notes_saw=conversation.prompt.marks
+            if record and notes.text and self._settings.summarizer == "same"
+            else frozenset(),
+            unsteady=cut_target.unsteady or 0,
         )
 
-    def _record(self, draft: Draft, written: Written, cut: int, tokens: int) -> str:
-        material, quoted, notes = draft.material, draft.layout.quoted, written.text
-        passages, conversation = material.passages, material.conversation
-        frame = Frame.around([passage for passage in passages[:cut] if passage in quoted], material.offers_recall)
+    def _record(self, draft: Draft, written: Written, cut: int, tokens: int, is_plain: bool) -> str:
+        cut_index, quoted, notes = draft.cut_index, draft.layout.quoted, written.text
+        passages, conversation = cut_index.passages, cut_index.conversation
+        frame = Frame.around([passage for passage in passages[:cut] if passage in quoted], cut_index.offers_recall)
         bare = render(frame, notes, passages[:cut], quoted)
         # A summary whose notes failed, or a newest step that had to go, would otherwise leave nothing.
         lacks_notes = draft.plan.notes and (not notes or written.is_behind)
         wants_excerpts = draft.plan.excerpts or lacks_notes or cut == len(passages)
-        opens_with_user = cut < len(passages) and conversation.shapes[draft.layout.start].role == "user"
+        opens_with_user = cut < len(passages) and conversation.stats[draft.layout.start].role == "user"
         if not quoted and opens_with_user and (count(bare) > tokens or not (wants_excerpts or notes)):
             return ""
-        if not wants_excerpts or not cut:
+        if is_plain or not wants_excerpts or not cut:
             return bare
         pages = self.pages.of(passages, conversation.target.tenant)
-        hidden = {*material.standing.replaced, *material.standing.files}
+        hidden = {*cut_index.standing.replaced, *cut_index.standing.files}
         return add_excerpts(frame, notes, passages, cut, quoted, hidden, pages, tokens)
 
 
 def _attachments(draft: Draft, cut_off: list[Passage]) -> tuple[int, ...]:
     """The messages whose images and files go with the record: the request's, pins' and the newest step's."""
-    material, conversation = draft.material, draft.material.conversation
-    whole = [p for p in cut_off if p in draft.layout.quoted and material.brings_media(p)]
+    cut_index, conversation = draft.cut_index, draft.cut_index.conversation
+    whole = [p for p in cut_off if p in draft.layout.quoted and cut_index.brings_media(p)]
     indexes = dict.fromkeys(passage.index for passage in whole)
-    return tuple(index for index in indexes if conversation.dialect.attachments(conversation.messages[index]))
+    found = [index for index in indexes if conversation.format.attachments(conversation.messages[index])]
+    kept = range(draft.layout.start, len(conversation.stats))
+    while found and sum(conversation.stats[index].media for index in (*found, *kept)) > (draft.room.media or math.inf):
+        del found[0]
+    return tuple(found)
 
 
 def _detached(conversation: Conversation, start: int) -> list[int]:
     tail = conversation.messages[start:]
-    pairs = zip(conversation.dialect.detach(tail), tail, strict=True)
+    pairs = zip(conversation.format.detach(tail), tail, strict=True)
     return [index for index, (new, old) in enumerate(pairs, start) if new is not old]
 
 
-def _too_many_tokens(material: Material, demand: Demand, smallest_view: int = 0) -> CannotFit:
-    conversation = material.conversation
+def _too_many_tokens(cut_index: CutIndex, cut_target: CutTarget, smallest_view: int = 0) -> CannotFit:
+    conversation = cut_index.conversation
     sizes = {
         "system prompt": conversation.system_tokens,
         "tool schemas": conversation.schema_tokens,
-        "current request": sum(conversation.shapes[passage.index].tokens for passage in material.request[:1]),
-        "pins": material.quotes_tokens(passage for passage in material.pins if passage not in material.request),
-        "compaction items": material.carried_tokens,
+        "current request": sum(conversation.stats[passage.index].tokens for passage in cut_index.request[:1]),
+        "pins": cut_index.quotes_tokens(passage for passage in cut_index.pins if passage not in cut_index.request),
+        "compaction items": cut_index.carried_tokens,
     }
     sizes["framing"] = max(0, max(smallest_view, conversation.fixed_tokens) - sum(sizes.values()))
-    return CannotFit(round(demand.tokens * demand.ratio), {name: round(n * demand.ratio) for name, n in sizes.items()})
+    return CannotFit(
+        round(cut_target.tokens * cut_target.ratio), {name: round(n * cut_target.ratio) for name, n in sizes.items()}
+    )

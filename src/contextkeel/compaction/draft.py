@@ -1,10 +1,11 @@
 """A cut before its record is written: the plan, the layout and the room for the record."""
 
+import math
 from dataclasses import dataclass, replace
 
 from contextkeel.compaction.conversation import Conversation
+from contextkeel.compaction.index import CutIndex
 from contextkeel.compaction.layout import FILL, MOST_FILL, Layout, Room, lay_out
-from contextkeel.compaction.material import Material
 from contextkeel.compaction.strategies import Plan, Strategy, newest
 from contextkeel.errors import SettingsError
 from contextkeel.settings import Settings
@@ -13,11 +14,12 @@ RECORD_SHARE = 0.3  # of the room, even where a large newest step takes the view
 HEADROOM = 0.05  # of the room stays free, unless the newest step needs it
 NOTES_SHARE = 0.45  # of the record, where excerpts follow
 MINIMAL_RECORD_SHARE = 0.1
+UNSTEADY_SHARE = 0.75
 SMALLEST_RECORD = 400  # tokens, for a cut by rounds
 
 
 @dataclass(frozen=True, kw_only=True)
-class Demand:
+class CutTarget:
     """What a cut must achieve. Sizes are uncalibrated, and cover the whole request."""
 
     tokens: int
@@ -26,13 +28,16 @@ class Demand:
     by_rounds: bool = False
     minimal: bool = False
     repair_only: bool = False  # keep every step that fits
-    online: bool = True
+    media: int | None = None  # the most images and files
+    messages: int | None = None
+    unsteady: int | None = None  # the last cut did not last, and the client rewrites so many of its last messages
+    is_plain: bool = False  # after a fault in our own code: whole steps, and nothing that needs a parser
     ratio: float = 1.0  # the provider's tokens for one of ours
 
 
 @dataclass(frozen=True)
 class Draft:
-    material: Material
+    cut_index: CutIndex
     plan: Plan
     room: Room
     layout: Layout
@@ -40,24 +45,50 @@ class Draft:
 
     @property
     def notes_tokens(self) -> int:
-        spare = self.record_tokens - self.material.frame_tokens - self.material.quotes_tokens(self.layout.quoted)
+        spare = self.record_tokens - self.cut_index.frame_tokens - self.cut_index.quotes_tokens(self.layout.quoted)
         return int(spare * (NOTES_SHARE if self.plan.excerpts else MOST_FILL))
 
 
-def draw_up(material: Material, demand: Demand, strategy: Strategy, settings: Settings, squeeze: int) -> Draft:
+def draw_up(cut_index: CutIndex, cut_target: CutTarget, strategy: Strategy, settings: Settings, squeeze: int) -> Draft:
     """`squeeze` takes tokens off the room, after a view came out larger than estimated."""
-    room = _room(material.conversation, demand, squeeze)
-    keep_rounds = 2 if demand.minimal else settings.keep_rounds
-    if settings.max_rounds and demand.by_rounds:
+    room = _room(cut_index.conversation, cut_target, squeeze)
+    keep_rounds = 2 if cut_target.minimal else settings.keep_rounds
+    if settings.max_rounds and cut_target.by_rounds:
         keep_rounds = keep_rounds or max(1, settings.max_rounds // 2)
-    if demand.repair_only:
+    if cut_target.repair_only:
         plan = Plan(first_kept=0, excerpts=True)
     else:
-        plan = _checked(strategy.plan(material.steps, int(FILL * room.tokens), keep_rounds))
-    if most_rounds := keep_rounds if demand.by_rounds or demand.minimal else settings.max_rounds:
-        plan = replace(plan, first_kept=max(plan.first_kept, newest(material.steps, 0, most_rounds)))
-    layout = lay_out(material, plan, room, settings.pin, keeps_rounds=bool(keep_rounds) or demand.repair_only)
-    return Draft(material, plan, room, layout, int(_record_tokens(material, demand, room, layout)))
+        plan = _checked(strategy.plan(cut_index.steps, int(FILL * room.tokens), keep_rounds))
+    if most_rounds := keep_rounds if cut_target.by_rounds or cut_target.minimal else settings.max_rounds:
+        plan = replace(plan, first_kept=max(plan.first_kept, newest(cut_index.steps, 0, most_rounds)))
+    keeps_rounds = bool(keep_rounds) or cut_target.repair_only
+    if cut_target.is_plain:
+        plan = replace(
+            plan, first_kept=0 if plan.excerpts or plan.notes else plan.first_kept, excerpts=False, notes=False
+        )
+    elif cut_target.unsteady is not None:
+        steady = sum(
+            span.stop <= len(cut_index.conversation.messages) - cut_target.unsteady for span in cut_index.spans
+        )
+        plan = replace(plan, notes=False, excerpts=plan.excerpts or plan.notes)
+        if steady < plan.first_kept and cut_index.tail_tokens(steady) <= UNSTEADY_SHARE * room.tokens:
+            plan, keeps_rounds = replace(plan, first_kept=steady), True
+    plan = replace(plan, first_kept=max(plan.first_kept, _first_within_counts(cut_index, cut_target)))
+    layout = lay_out(cut_index, plan, room, settings.pin, keeps_rounds)
+    return Draft(cut_index, plan, room, layout, int(_record_tokens(cut_index, cut_target, room, layout)))
+
+
+def _first_within_counts(cut_index: CutIndex, cut_target: CutTarget) -> int:
+    """Half of a limit on messages or media stays free, so that the next cut is far off."""
+    stats, media = cut_index.conversation.stats, 0
+    for step in reversed(range(len(cut_index.spans)) if cut_target.media or cut_target.messages else ()):
+        span = cut_index.spans[step]
+        media += sum(stat.media for stat in stats[span.start : span.stop])
+        if 2 * media > (cut_target.media or 2 * media) or 2 * (len(stats) - span.start) > (
+            cut_target.messages or math.inf
+        ):
+            return step + 1
+    return 0
 
 
 def _checked(plan: object) -> Plan:
@@ -66,22 +97,22 @@ def _checked(plan: object) -> Plan:
     raise SettingsError(f"a strategy's plan() must return a Plan of step numbers, not {type(plan).__name__}")
 
 
-def _room(conversation: Conversation, demand: Demand, squeeze: int) -> Room:
-    tokens, size_bytes = demand.tokens - conversation.fixed_tokens, demand.size_bytes - conversation.other_bytes
-    texts = [shape for shape in conversation.shapes[conversation.head :] if not shape.media_bytes]
-    tokens_per_byte = sum(shape.tokens for shape in texts) / sum(shape.size_bytes for shape in texts) if texts else 0.3
-    return Room(int(min(tokens, size_bytes * tokens_per_byte * MOST_FILL)) - squeeze, size_bytes)
+def _room(conversation: Conversation, cut_target: CutTarget, squeeze: int) -> Room:
+    tokens, size_bytes = cut_target.tokens - conversation.fixed_tokens, cut_target.size_bytes - conversation.other_bytes
+    texts = [stat for stat in conversation.stats[conversation.head :] if not stat.media_bytes]
+    tokens_per_byte = sum(stat.tokens for stat in texts) / sum(stat.size_bytes for stat in texts) if texts else 0.3
+    return Room(int(min(tokens, size_bytes * tokens_per_byte * MOST_FILL)) - squeeze, size_bytes, cut_target.media)
 
 
-def _record_tokens(material: Material, demand: Demand, room: Room, layout: Layout) -> float:
-    quotes = material.quotes_tokens(layout.quoted)
+def _record_tokens(cut_index: CutIndex, cut_target: CutTarget, room: Room, layout: Layout) -> float:
+    quotes = cut_index.quotes_tokens(layout.quoted)
     tokens = max(FILL * room.tokens - layout.tail_tokens, RECORD_SHARE * room.tokens)
-    if demand.minimal:
+    if cut_target.minimal:
         tokens = quotes + MINIMAL_RECORD_SHARE * room.tokens
-    elif demand.by_rounds:  # the point is a smaller bill, however much room there is
+    elif cut_target.by_rounds:  # the point is a smaller bill, however much room there is
         tokens = min(tokens, quotes + max(SMALLEST_RECORD, layout.tail_tokens // 2))
     else:  # a long request or large pins must not crowd out every excerpt
         tokens = max(tokens, quotes + RECORD_SHARE * (room.tokens - quotes))
-    keeps_several_steps = layout.start < material.start_of(material.last_possible_step)
+    keeps_several_steps = layout.start < cut_index.start_of(cut_index.last_possible_step)
     headroom = HEADROOM * room.tokens if keeps_several_steps else 0
-    return min(tokens, room.tokens - layout.tail_tokens - material.carried_tokens - headroom)
+    return min(tokens, room.tokens - layout.tail_tokens - cut_index.carried_tokens - headroom)

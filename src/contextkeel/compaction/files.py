@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import count
 
 from contextkeel.compaction.conversation import Conversation
-from contextkeel.compaction.material import Material
+from contextkeel.compaction.index import CutIndex
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.pieces import named_path, split
 from contextkeel.memo import Memo
@@ -22,22 +22,22 @@ class FileArrivals:
     def watch(self, conversation: Conversation) -> None:
         """Note the files of a request that is near its budget, so that the first cut knows what is new."""
         now = next(self._clock)
-        for message, shape in zip(conversation.messages, conversation.shapes, strict=True):
-            is_large = shape.role == "user" and shape.tokens > LARGE_MESSAGE
-            if is_large and self._arrival(conversation, shape.digest, now) == now:
-                for piece in (piece for block in conversation.dialect.text_blocks(message) for piece in split(block)):
+        for message, stat in zip(conversation.messages, conversation.stats, strict=True):
+            is_large = stat.role == "user" and stat.tokens > LARGE_MESSAGE
+            if is_large and self._arrival(conversation, stat.digest, now) == now:
+                for piece in (piece for block in conversation.format.text_blocks(message) for piece in split(block)):
                     self._arrival(conversation, piece.text.strip(), now)
 
-    def rank(self, material: Material) -> None:
+    def rank(self, cut_index: CutIndex) -> None:
         """Files that the request names, then each message's newest: one long list must not push out a short one."""
-        files, conversation, now = material.standing.files, material.conversation, next(self._clock)
-        asked = "\n".join(passage.text for passage in material.request)
+        files, conversation, now = cut_index.standing.files, cut_index.conversation, next(self._clock)
+        asked = "\n".join(passage.text for passage in cut_index.request)
         tokens_by_message, place = Counter[int](), dict[Passage, tuple[bool, int]]()
         for file in sorted(files, key=lambda file: -self._arrival(conversation, file.text.strip(), now)):
             name = (named_path(file.text) or "").rpartition("/")[2]
             place[file] = not (name and name in asked), tokens_by_message[file.index]
-            tokens_by_message[file.index] += material.quote_tokens(file)
-        files.sort(key=lambda file: (*place[file], material.quote_tokens(file)))
+            tokens_by_message[file.index] += cut_index.quote_tokens(file)
+        files.sort(key=lambda file: (*place[file], cut_index.quote_tokens(file)))
 
     def _arrival(self, conversation: Conversation, content: object, now: int) -> int:
         key = hash((conversation.target, content))

@@ -6,6 +6,7 @@ from functools import cached_property
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.view import View, tokens_by_source
 from contextkeel.jsonio import Json
+from contextkeel.profiles.calibration import Counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,15 +40,26 @@ class Fitted:
         return self._view.cut is not None
 
     @property
-    def guessed_tokens(self) -> int:
-        """The part of `tokens` that is media, reasoning or unknown blocks, which providers bill in their own ways."""
-        return sum(shape.guessed_tokens for shape in self._view.shapes)
+    def counts(self) -> Counts:
+        stats, conversation = self._view.stats, self._view.conversation
+        guessed = sum(stat.guessed_tokens for stat in stats)
+        replies = (index for index in reversed(range(len(stats))) if stats[index].role == "assistant")
+        last_reply = next(replies, None)
+        while last_reply and stats[last_reply - 1].role == "assistant":
+            last_reply -= 1
+        return Counts(
+            total=self.tokens,
+            sure=self.tokens - guessed - conversation.schema_tokens,
+            new=0 if last_reply is None else sum(stat.tokens for stat in stats[last_reply:]),
+            largest=max((stat.tokens for stat in stats), default=0),
+            has_media=bool(guessed) and any(stat.media for stat in stats),
+        )
 
     @cached_property
     def report(self) -> Report:
         original, view, cut = self._original, self._view, self._view.cut
-        before = self._scaled(tokens_by_source(original, original.shapes[original.head :]))
-        after = self._scaled(tokens_by_source(view.conversation, view.shapes, view.record_tokens))
+        before = self._scaled(tokens_by_source(original, original.stats[original.head :]))
+        after = self._scaled(tokens_by_source(view.conversation, view.stats, view.record_tokens))
         return Report(
             budget=self._budget,
             tokens_before=sum(before.values()),

@@ -6,15 +6,14 @@ Whatever a strategy proposes, the layout that comes out keeps the promises.
 from dataclasses import dataclass, field
 
 from contextkeel.compaction import pieces
+from contextkeel.compaction.index import GAP_TOKENS, CutIndex
 from contextkeel.compaction.markers import omitted
-from contextkeel.compaction.material import GAP_TOKENS, Material
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.pins import rule_pins
-from contextkeel.compaction.shorten import shorten
 from contextkeel.compaction.shorten.data import fair_share
 from contextkeel.compaction.strategies import Plan
+from contextkeel.profiles.counting import count
 from contextkeel.settings import Pin
-from contextkeel.tokens.counting import count
 
 FILL = 0.58  # how full a cut leaves the room
 QUOTED_FILL = 0.65  # how full whole steps may leave it
@@ -32,6 +31,7 @@ class Room:
 
     tokens: int
     size_bytes: float
+    media: int | None
 
 
 @dataclass
@@ -45,88 +45,88 @@ class Layout:
     gave_way: dict[str, list[Passage]] = field(default_factory=dict)  # instructions that are not whole, by kind
 
 
-def lay_out(material: Material, plan: Plan, room: Room, pin: Pin | None, keeps_rounds: bool) -> Layout:
-    standing = material.standing
-    _require_instructions(material, room)
-    pinned = rule_pins(material.conversation, material.passages, pin if plan.pins else None)
+def lay_out(cut_index: CutIndex, plan: Plan, room: Room, pin: Pin | None, keeps_rounds: bool) -> Layout:
+    standing = cut_index.standing
+    _require_instructions(cut_index, room)
+    pinned = rule_pins(cut_index.conversation, cut_index.passages, pin if plan.pins else None)
     held = [
-        passage for passage in dict.fromkeys([*pinned[::-1], *standing.reminders]) if passage not in material.required
+        passage for passage in dict.fromkeys([*pinned[::-1], *standing.reminders]) if passage not in cut_index.required
     ]
-    held_tokens = min(int(PIN_SHARE * room.tokens), material.quotes_tokens(held))
-    wanted_tokens = held_tokens + material.quotes_tokens(standing.files)
-    layout = _place_tail(material, _first_kept(material, plan, room, wanted_tokens, keeps_rounds), room)
+    held_tokens = min(int(PIN_SHARE * room.tokens), cut_index.quotes_tokens(held))
+    wanted_tokens = held_tokens + cut_index.quotes_tokens(standing.files)
+    layout = _place_tail(cut_index, _first_kept(cut_index, plan, room, wanted_tokens, keeps_rounds), room)
 
     def spare(tokens: float) -> float:
-        taken = material.frame_tokens + material.carried_tokens + material.quotes_tokens(layout.quoted)
+        taken = cut_index.frame_tokens + cut_index.carried_tokens + cut_index.quotes_tokens(layout.quoted)
         return tokens - layout.tail_tokens - taken
 
     def missing(passages: list[Passage]) -> list[Passage]:
         return [passage for passage in passages if passage.index < layout.start and passage not in layout.quoted]
 
-    _quote(material, layout, [[passage] for passage in held], min(held_tokens, spare(room.tokens)))
+    _quote(cut_index, layout, [[passage] for passage in held], min(held_tokens, spare(room.tokens)))
     files = missing(standing.files)
     layout.pins_dropped = len(missing(pinned))
     layout.gave_way = {
         "guidance": missing([*standing.beside_request, *standing.guidance]),
         "task": missing(standing.task),
         "reminders": missing(standing.reminders),
-        "files": _quote_files(material, layout, files, spare(STANDING_SHARE * room.tokens)),
+        "files": _quote_files(cut_index, layout, files, spare(STANDING_SHARE * room.tokens)),
     }
-    wanted = [material.by_step[step] for step in plan.quote if 0 <= step < len(material.spans)]
+    wanted = [cut_index.by_step[step] for step in plan.quote if 0 <= step < len(cut_index.spans)]
     wanted = [[passage for passage in step if passage not in standing.replaced] for step in wanted]
-    _quote(material, layout, wanted, spare(QUOTED_FILL * room.tokens))
+    _quote(cut_index, layout, wanted, spare(QUOTED_FILL * room.tokens))
     return layout
 
 
-def _require_instructions(material: Material, room: Room) -> None:
+def _require_instructions(cut_index: CutIndex, room: Room) -> None:
     """Guidance and the task rank with the request, as far as they fit: a result can be read again, and they cannot."""
-    standing, last = material.standing, material.last_possible_step
-    least_tail = material.tail_tokens(last)
-    if material.spans[last].role != "user":  # it can be shortened
+    standing, last = cut_index.standing, cut_index.last_possible_step
+    least_tail = cut_index.tail_tokens(last)
+    if cut_index.spans[last].role != "user":  # it can be shortened
         least_tail = min(least_tail, int((1 - STANDING_SHARE) * room.tokens))
-    spare = room.tokens - least_tail - max(material.frame_tokens, material.required_tokens(last))
+    spare = room.tokens - least_tail - max(cut_index.frame_tokens, cut_index.required_tokens(last))
     share = min(spare, STANDING_SHARE * room.tokens)
     for passage in [*standing.beside_request, *standing.guidance, *standing.task]:
-        if passage not in material.required:
-            material.required[passage] = None  # its price then includes its images
-            tokens = material.quote_tokens(passage) if passage.step < last else 0
+        if passage not in cut_index.required:
+            cut_index.required[passage] = None  # its price then includes its images
+            tokens = cut_index.quote_tokens(passage) if passage.step < last else 0
             if tokens <= (spare if passage in standing.beside_request else share):
                 spare, share = spare - tokens, share - tokens
             else:
-                del material.required[passage]
+                del cut_index.required[passage]
 
 
-def _quote_files(material: Material, layout: Layout, files: list[Passage], tokens: float) -> list[Passage]:
+def _quote_files(cut_index: CutIndex, layout: Layout, files: list[Passage], tokens: float) -> list[Passage]:
     """Each file whole, or only its name: an edit made from a part of it would be wrong. Gives those left out."""
     absent = {file: f"{pieces.named_path(file.text) or 'a file'} {omitted(len(file.text))}" for file in files}
     names_tokens = min(tokens / 4, sum(count(name) + GAP_TOKENS for name in absent.values()))
-    _quote(material, layout, [[file] for file in files], tokens - names_tokens)
+    _quote(cut_index, layout, [[file] for file in files], tokens - names_tokens)
     left_out = [file for file in files if file not in layout.quoted]
     for file in left_out:
-        material.abridge(file, absent[file])
-    _quote(material, layout, [[file] for file in left_out], names_tokens)
+        cut_index.abridge(file, absent[file])
+    _quote(cut_index, layout, [[file] for file in left_out], names_tokens)
     return left_out
 
 
-def _first_kept(material: Material, plan: Plan, room: Room, held_tokens: int, keeps_rounds: bool) -> int:
+def _first_kept(cut_index: CutIndex, plan: Plan, room: Room, held_tokens: int, keeps_rounds: bool) -> int:
     def fits(step: int, share: float) -> bool:
-        tokens = material.tail_tokens(step) + material.required_tokens(step) + held_tokens
-        return tokens <= share * room.tokens and material.tail_bytes(step) <= FILL * room.size_bytes
+        tokens = cut_index.tail_tokens(step) + cut_index.required_tokens(step) + held_tokens
+        return tokens <= share * room.tokens and cut_index.tail_bytes(step) <= FILL * room.size_bytes
 
-    newest = material.last_possible_step
-    first = min(max(plan.first_kept, material.first_possible_step), material.newest_step)
+    newest = cut_index.last_possible_step
+    first = min(max(plan.first_kept, cut_index.first_possible_step), cut_index.newest_step)
     while first < newest and not fits(first, MOST_FILL if keeps_rounds else QUOTED_FILL):
         first += 1
-    has_record = plan.excerpts or plan.notes or plan.quote or held_tokens or material.required_tokens(first)
-    if not (has_record and first and material.spans[first].role == "user"):
+    has_record = plan.excerpts or plan.notes or plan.quote or held_tokens or cut_index.required_tokens(first)
+    if not (has_record and first and cut_index.spans[first].role == "user"):
         return first
     # The record is a user message, and some chat templates refuse two of those in a row.
-    lead_in = material.step_tokens[first - 1] + (
-        material.tail_tokens(first) if plan.excerpts and not keeps_rounds else 0
+    lead_in = cut_index.step_tokens[first - 1] + (
+        cut_index.tail_tokens(first) if plan.excerpts and not keeps_rounds else 0
     )
     if (
-        material.spans[first - 1].role == "assistant"
-        and first > material.first_possible_step
+        cut_index.spans[first - 1].role == "assistant"
+        and first > cut_index.first_possible_step
         and lead_in <= LEAD_IN_SHARE * room.tokens
         and fits(first - 1, MOST_FILL)
     ):
@@ -134,12 +134,12 @@ def _first_kept(material: Material, plan: Plan, room: Room, held_tokens: int, ke
     return first if keeps_rounds else min(first + 1, newest)
 
 
-def _quote(material: Material, layout: Layout, groups: list[list[Passage]], tokens: float) -> int:
+def _quote(cut_index: CutIndex, layout: Layout, groups: list[list[Passage]], tokens: float) -> int:
     """Quote each group of passages that still fits, in this order. Gives the number that did not."""
     left_out = 0
     for group in groups:
         wanted = [p for p in group if p.index < layout.start and p not in layout.quoted]
-        if (cost := material.quotes_tokens(wanted)) <= tokens:
+        if (cost := cut_index.quotes_tokens(wanted)) <= tokens:
             layout.quoted.update(wanted)
             tokens -= cost
         elif wanted:
@@ -147,37 +147,38 @@ def _quote(material: Material, layout: Layout, groups: list[list[Passage]], toke
     return left_out
 
 
-def _place_tail(material: Material, first: int, room: Room) -> Layout:
+def _place_tail(cut_index: CutIndex, first: int, room: Room) -> Layout:
     def layout_from(step: int) -> Layout:
-        quoted = {passage for passage in material.required if passage.step < step}
-        return Layout(material.start_of(step), material.tail_tokens(step), quoted)
+        quoted = {passage for passage in cut_index.required if passage.step < step}
+        return Layout(cut_index.start_of(step), cut_index.tail_tokens(step), quoted)
 
-    if not material.ends_in_signed_tool_round():
-        layout, is_request = layout_from(first), material.spans[material.last_possible_step].role == "user"
-        available = room.tokens - material.required_tokens(first)
-        _drop_media(material, layout, available, room.size_bytes * MOST_FILL)
+    if not cut_index.ends_in_signed_tool_round():
+        layout, is_request = layout_from(first), cut_index.spans[cut_index.last_possible_step].role == "user"
+        available = room.tokens - cut_index.required_tokens(first)
+        _drop_media(cut_index, layout, available, room)
         if layout.tail_tokens > available and not is_request:
-            _shorten_results(material, layout, first, min(available, int(SHORTENED_SHARE * room.tokens)))
+            _shorten_results(cut_index, layout, first, min(available, int(SHORTENED_SHARE * room.tokens)))
         if layout.tail_tokens <= available or is_request:
             return layout
     # The newest steps go into the record as text: whole where they fit, else as excerpts.
-    layout = layout_from(len(material.spans))
-    newest = [passage for step in material.by_step[material.last_possible_step :] for passage in step]
-    spare = room.tokens - material.frame_tokens - material.carried_tokens - material.quotes_tokens(layout.quoted)
-    if _quote(material, layout, [newest], spare):
-        texts = _shortened(material, newest, int(SHORTENED_SHARE * spare))
+    layout = layout_from(len(cut_index.spans))
+    newest = [passage for step in cut_index.by_step[cut_index.last_possible_step :] for passage in step]
+    spare = room.tokens - cut_index.frame_tokens - cut_index.carried_tokens - cut_index.quotes_tokens(layout.quoted)
+    if _quote(cut_index, layout, [newest], spare):
+        texts = _shortened(cut_index, newest, int(SHORTENED_SHARE * spare))
         for passage in newest:
-            if passage not in material.required:
-                material.abridge(passage, texts.get(passage, passage.text))
-        _quote(material, layout, [[passage] for passage in reversed(newest)], spare * MOST_FILL)
+            if passage not in cut_index.required:
+                cut_index.abridge(passage, texts.get(passage, passage.text))
+        _quote(cut_index, layout, [[passage] for passage in reversed(newest)], spare * MOST_FILL)
     return layout
 
 
-def _drop_media(material: Material, layout: Layout, tokens: int, size_bytes: float) -> None:
+def _drop_media(cut_index: CutIndex, layout: Layout, tokens: int, room: Room) -> None:
     """Leave out the oldest images and files of the newest step, where they are what makes it too large."""
-    conversation = material.conversation
-    tail = range(layout.start, len(conversation.shapes))
-    excess_bytes = sum(conversation.shapes[index].size_bytes for index in tail) - size_bytes
+    conversation = cut_index.conversation
+    tail = range(layout.start, len(conversation.stats))
+    excess_bytes = sum(conversation.stats[index].size_bytes for index in tail) - room.size_bytes * MOST_FILL
+    excess_count = sum(conversation.stats[index].media for index in tail) - room.media if room.media else 0
     media_tokens = sum(media.tokens for index in tail for media in conversation.entry(index).media)
     excess_tokens = media_tokens - tokens // 2 if layout.tail_tokens > tokens else 0
     for index in tail:
@@ -185,27 +186,31 @@ def _drop_media(material: Material, layout: Layout, tokens: int, size_bytes: flo
             continue
         media = conversation.entry(index).media
         for item in media:
-            if excess_bytes > 0 or excess_tokens > 0:
+            # What the user's request carries gives way only to a limit that the provider has stated.
+            if excess_bytes > 0 or excess_count > 0 or (excess_tokens > 0 and conversation.stats[index].role != "user"):
+                excess_count -= 1
                 layout.dropped_media[index] = layout.dropped_media.get(index, 0) + 1
-                excess_bytes -= conversation.shapes[index].media_bytes / len(media)
+                excess_bytes -= conversation.stats[index].media_bytes / len(media)
                 excess_tokens -= item.tokens
                 layout.tail_tokens -= item.tokens - 6
 
 
-def _shorten_results(material: Material, layout: Layout, first: int, tokens: int) -> None:
-    results = [p for step in material.by_step[first:] for p in step if p.position >= 0 and p not in material.pins]
-    before = sum(map(material.text_tokens, results))
+def _shorten_results(cut_index: CutIndex, layout: Layout, first: int, tokens: int) -> None:
+    results = [p for step in cut_index.by_step[first:] for p in step if p.position >= 0 and p not in cut_index.pins]
+    before = sum(map(cut_index.text_tokens, results))
     rest = layout.tail_tokens - before
-    for passage, text in _shortened(material, results, max(tokens - rest, tokens // 4)).items():
+    for passage, text in _shortened(cut_index, results, max(tokens - rest, tokens // 4)).items():
         layout.shortened.setdefault(passage.index, {})[passage.position] = text
-        material.abridge(passage, text)
-    layout.tail_tokens = rest + sum(map(material.text_tokens, results))
+        cut_index.abridge(passage, text)
+    layout.tail_tokens = rest + sum(map(cut_index.text_tokens, results))
 
 
-def _shortened(material: Material, passages: list[Passage], tokens: int) -> dict[Passage, str]:
+def _shortened(cut_index: CutIndex, passages: list[Passage], tokens: int) -> dict[Passage, str]:
     """New text for the largest results, so that all share `tokens`."""
-    sizes = {p: material.text_tokens(p) for p in passages if p.speaker == "tool" and p not in material.pins}
+    sizes = {p: cut_index.text_tokens(p) for p in passages if p.speaker == "tool" and p not in cut_index.pins}
     if len(sizes) > 1 and sizes[newest := list(sizes)[-1]] <= tokens // 2:
         tokens -= sizes.pop(newest)
     cap = max(SMALLEST_RESULT, fair_share(list(sizes.values()), tokens))
-    return {p: shorten(p.text, cap, p.handle * material.offers_recall) for p, size in sizes.items() if size > cap}
+    return {
+        p: cut_index.shorten(p.text, cap, p.handle * cut_index.offers_recall) for p, size in sizes.items() if size > cap
+    }

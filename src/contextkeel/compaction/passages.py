@@ -6,7 +6,7 @@ from typing import Literal
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.repair import earlier_call
 from contextkeel.compaction.spans import Span
-from contextkeel.dialects.entry import Call, Entry, Result
+from contextkeel.formats.entry import Entry, ToolCall, ToolResult
 
 Speaker = Literal["system", "user", "assistant", "tool"]
 Origin = Literal["speaker", "client", "file"]  # a client also writes in the user's role, and pastes files
@@ -19,7 +19,7 @@ class Passage:
     step: int
     index: int  # the message that holds `text`
     handle: str
-    call: Call | None = None
+    call: ToolCall | None = None
     call_index: int = -1
     position: int = -1  # among the results of its message; -1 where the text is not such a result
     failed: bool = False
@@ -57,10 +57,10 @@ def find_passages(conversation: Conversation, spans: list[Span]) -> list[Passage
 
 
 def _answered(
-    conversation: Conversation, step: int, call: Call | None, call_index: int, index: int, position: int
+    conversation: Conversation, step: int, call: ToolCall | None, call_index: int, index: int, position: int
 ) -> Passage:
     entry = conversation.entry(index)
-    result: Result = entry.results[position]
+    result: ToolResult = entry.results[position]
     text, handle = result.text or _with_labels("", entry), f"m{index}r{position}"
     return Passage("tool", text, step, index, handle, call, call_index, position, result.failed)
 

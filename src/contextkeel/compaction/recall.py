@@ -11,7 +11,7 @@ from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.record.frame import call_line
 from contextkeel.compaction.search import as_written, best_matches
 from contextkeel.memo import Memo
-from contextkeel.tokens.counting import count, fitting_prefix
+from contextkeel.profiles.counting import count, fitting_prefix
 
 LARGEST_PAGE, SMALLEST_PAGE = 2000, 100
 CONTEXT_CHARACTERS = 160
@@ -37,7 +37,7 @@ def is_recall(tool_name: str) -> bool:
 
 
 def is_offered(conversation: Conversation) -> bool:
-    return any(map(is_recall, conversation.dialect.tool_names(conversation.request)))
+    return any(map(is_recall, conversation.format.tool_names(conversation.request)))
 
 
 def page_tokens(limit: int | None) -> int:

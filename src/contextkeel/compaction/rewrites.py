@@ -24,10 +24,10 @@ class Rewrites:
         self._known: Memo[tuple[str, str, bool], str] = Memo(REMEMBERED_CHARACTERS)
 
     def may_apply(self, conversation: Conversation) -> bool:
-        return bool(self._rules) or any(shape.asks_recall for shape in conversation.shapes)
+        return bool(self._rules) or any(stat.asks_recall for stat in conversation.stats)
 
     def apply(self, conversation: Conversation) -> Conversation:
-        passages = find_passages(conversation, find_spans(conversation.shapes, conversation.head, conversation.dialect))
+        passages = find_passages(conversation, find_spans(conversation.stats, conversation.head, conversation.format))
         keys, offers_recall = prefix_keys(conversation, None), recall.is_offered(conversation)
         texts: dict[int, dict[int, str]] = {}
         capped = 0
@@ -75,8 +75,8 @@ def _is_placeholder(passage: Passage) -> bool:
 
 
 def _with_texts(conversation: Conversation, texts: dict[int, dict[int, str]], capped: int) -> Conversation:
-    messages, shapes = list(conversation.messages), list(conversation.shapes)
+    messages, stats = list(conversation.messages), list(conversation.stats)
     for index, results in texts.items():
-        messages[index] = conversation.dialect.with_results(messages[index], results)
-        shapes[index] = conversation.shape_of(messages[index])._replace(digest=shapes[index].digest)
-    return replace(conversation, messages=messages, shapes=shapes, changed=True, capped_results=capped)
+        messages[index] = conversation.format.with_results(messages[index], results)
+        stats[index] = conversation.stats_of(messages[index])._replace(digest=stats[index].digest)
+    return replace(conversation, messages=messages, stats=stats, changed=True, capped_results=capped)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from contextkeel.compaction.conversation import Shape
-from contextkeel.dialects import Dialect
-from contextkeel.dialects.entry import Role
+from contextkeel.compaction.conversation import MessageStats
+from contextkeel.formats import Format
+from contextkeel.formats.entry import Role
 
 Place = tuple[int, int]  # a message, and a position among its calls or results
 
@@ -25,35 +25,35 @@ class Span:
         return bool(self.malformed or self.unanswered or self.strays)
 
 
-def find_spans(shapes: Sequence[Shape], start: int, dialect: Dialect) -> list[Span]:
+def find_spans(stats: Sequence[MessageStats], start: int, format: Format) -> list[Span]:
     spans: list[Span] = []
-    for index in range(start, len(shapes)):
-        shape = shapes[index]
-        if spans and _continues(spans[-1], shapes[index - 1], shape, dialect):
+    for index in range(start, len(stats)):
+        stat = stats[index]
+        if spans and _continues(spans[-1], stats[index - 1], stat, format):
             span = spans[-1]
             span.stop += 1
         else:
-            spans.append(span := Span(shape.role, index, index + 1))
-        for position, call_id in enumerate(shape.call_ids):
+            spans.append(span := Span(stat.role, index, index + 1))
+        for position, call_id in enumerate(stat.call_ids):
             span.unanswered.append((call_id, (index, position)))
-        for position, call_id in enumerate(shape.result_ids):
+        for position, call_id in enumerate(stat.result_ids):
             _pair(span, call_id, (index, position))
-        if shape.disordered or (shape.needs_next and dangles(shapes, index)):
+        if stat.disordered or (stat.needs_next and dangles(stats, index)):
             span.malformed = True
     return spans
 
 
-def dangles(shapes: Sequence[Shape], index: int) -> bool:
-    following = next((shapes[i] for i in range(index, len(shapes)) if not shapes[i].needs_next), None)
-    return shapes[index].needs_next and (following is None or following.role != "assistant")
+def dangles(stats: Sequence[MessageStats], index: int) -> bool:
+    following = next((stats[i] for i in range(index, len(stats)) if not stats[i].needs_next), None)
+    return stats[index].needs_next and (following is None or following.role != "assistant")
 
 
-def _continues(span: Span, previous: Shape, shape: Shape, dialect: Dialect) -> bool:
-    if shape.role == "tool" or shape.needs_previous:
+def _continues(span: Span, previous: MessageStats, stat: MessageStats, format: Format) -> bool:
+    if stat.role == "tool" or stat.needs_previous:
         return span.role in ("assistant", "tool") and not previous.from_user
-    if shape.role != "assistant" or span.role != "assistant" or not dialect.reply_spans_messages:
+    if stat.role != "assistant" or span.role != "assistant" or not format.reply_spans_messages:
         return False
-    return previous.role == "assistant" or (dialect.results_may_come_late and bool(span.unanswered))
+    return previous.role == "assistant" or (format.results_may_come_late and bool(span.unanswered))
 
 
 def _pair(span: Span, call_id: str, place: Place) -> None:

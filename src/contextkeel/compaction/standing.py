@@ -40,7 +40,9 @@ class _Turn:
     interrupts: bool  # it follows a tool's result, so the agent was not waiting for it
 
 
-def find_standing(conversation: Conversation, whole_messages: list[Passage]) -> Standing:
+def find_standing(conversation: Conversation, whole_messages: list[Passage], is_plain: bool) -> Standing:
+    if is_plain:
+        return Standing(whole_messages, request=[p for p in whole_messages if p.speaker == "user"][-1:])
     found = Standing([piece for passage in whole_messages for piece in _in_pieces(conversation, passage)])
     turns = list(_turns(found.passages))
     spoken = [passage for turn in turns for passage in turn.passages]
@@ -73,7 +75,7 @@ def _in_pieces(conversation: Conversation, passage: Passage) -> list[Passage]:
         passage.origin = "client"
     if passage.speaker != "user" or passage.index in conversation.pinned:
         return [passage]
-    blocks = conversation.dialect.text_blocks(conversation.messages[passage.index])
+    blocks = conversation.format.text_blocks(conversation.messages[passage.index])
     found = [piece for block in blocks for piece in pieces.split(block)]
     if len(found) < 2 and all(piece.form == "plain" for piece in found):
         return [passage]

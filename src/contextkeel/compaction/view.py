@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 
-from contextkeel.compaction.conversation import Conversation, Shape
+from contextkeel.compaction.conversation import Conversation, MessageStats, weightless
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.repair import answered_late, repair
 from contextkeel.compaction.spans import Span, find_spans
-from contextkeel.dialects import parts
+from contextkeel.formats import parts
 from contextkeel.jsonio import Json
-from contextkeel.tokens.counting import REPLY_TOKENS
+from contextkeel.profiles.counting import REPLY_TOKENS
 
 _SOURCES = {"system": "system", "user": "user", "assistant": "assistant", "tool": "tool_results"}
 
@@ -22,21 +22,21 @@ class View:
     conversation: Conversation
     cut: Cut | None
     messages: list[Json] = field(default_factory=list)
-    shapes: list[Shape] = field(default_factory=list)
+    stats: list[MessageStats] = field(default_factory=list)
     repaired: list[Span] = field(default_factory=list)
     record_tokens: int = 0
 
     @property
     def tokens(self) -> int:
-        return self.conversation.fixed_tokens + sum(shape.tokens for shape in self.shapes)
+        return self.conversation.fixed_tokens + sum(stat.tokens for stat in self.stats)
 
     @property
     def size_bytes(self) -> int:
-        return self.conversation.other_bytes + sum(shape.size_bytes for shape in self.shapes)
+        return self.conversation.other_bytes + sum(stat.size_bytes for stat in self.stats)
 
     @property
     def rounds(self) -> int:
-        return sum(shape.from_user for shape in self.shapes) - bool(self.record_tokens)
+        return sum(stat.from_user for stat in self.stats) - bool(self.record_tokens)
 
     @property
     def history(self) -> list[Json]:
@@ -47,22 +47,22 @@ class View:
         conversation = self.conversation
         if not (self.cut or self.repaired or conversation.changed):
             return conversation.request
-        return conversation.dialect.with_history(conversation.request, self.history)
+        return conversation.format.with_history(conversation.request, self.history)
 
     def add(self, messages: list[Json]) -> None:
         self.messages += messages
-        self.shapes += map(self.conversation.shape_of, messages)
+        self.stats += map(self.conversation.stats_of, messages)
 
     def keep(self, start: int, stop: int) -> None:
         self.messages += self.conversation.messages[start:stop]
-        self.shapes += self.conversation.shapes[start:stop]
+        self.stats += self.conversation.stats[start:stop]
 
 
-def tokens_by_source(conversation: Conversation, shapes: list[Shape], record_tokens: int = 0) -> dict[str, int]:
+def tokens_by_source(conversation: Conversation, stats: list[MessageStats], record_tokens: int = 0) -> dict[str, int]:
     sizes = Counter(system=conversation.system_tokens, tools=conversation.schema_tokens, framing=REPLY_TOKENS)
     sizes.update(record=record_tokens, user=-record_tokens)
-    for shape in shapes:
-        sizes[_SOURCES[shape.role]] += shape.tokens
+    for stat in stats:
+        sizes[_SOURCES[stat.role]] += stat.tokens
     return dict(+sizes)
 
 
@@ -70,7 +70,7 @@ def build_view(conversation: Conversation, cut: Cut | None, stop: int | None = N
     """The view of the first `stop` messages. Without a cut, only what a provider would refuse is changed."""
     view = View(conversation, cut)
     start = cut.start if cut else conversation.head
-    spans = find_spans(conversation.shapes[:stop], start, conversation.dialect)
+    spans = find_spans(conversation.stats[:stop], start, conversation.format)
     edited = _edits(conversation, cut) if cut else {}
     broken = {span.start for span in spans if span.is_broken}
     if broken and not (cut or strict):
@@ -88,28 +88,28 @@ def build_view(conversation: Conversation, cut: Cut | None, stop: int | None = N
                 view.add([m for i in range(span.start, span.stop) if (m := edited.get(i, conversation.messages[i]))])
     view.keep(start, len(conversation.messages) if stop is None else stop)
     if cut and conversation.ignored:  # a record that stands before the provider's compaction is not read either
-        unread = max((index for index, shape in enumerate(view.shapes) if shape.restarts), default=0)
-        view.shapes[:unread] = [shape._replace(tokens=0, guessed_tokens=0) for shape in view.shapes[:unread]]
+        unread = max((index for index, stat in enumerate(view.stats) if stat.restarts), default=0)
+        view.stats[:unread] = map(weightless, view.stats[:unread])
         view.record_tokens *= conversation.ignored < cut.start
     return view
 
 
 def _tolerated(conversation: Conversation, spans: list[Span]) -> set[int]:
-    dialect, last = conversation.dialect, spans[-1]
-    unseen = dialect.history_is_on_server(conversation.request) or dialect.leaves_calls_open(conversation.request)
-    if unseen or (dialect.results_may_come_late and answered_late(conversation, spans)):
+    format, last = conversation.format, spans[-1]
+    unseen = format.history_is_on_server(conversation.request) or format.leaves_calls_open(conversation.request)
+    if unseen or (format.results_may_come_late and answered_late(conversation, spans)):
         return {span.start for span in spans}
-    return {last.start} if dialect.may_end_on_call and not last.answers and not last.strays else set()
+    return {last.start} if format.may_end_on_call and not last.answers and not last.strays else set()
 
 
 def _edits(conversation: Conversation, cut: Cut) -> dict[int, Json | None]:
-    dialect, originals = conversation.dialect, conversation.messages
+    format, originals = conversation.format, conversation.messages
     edited: dict[int, Json | None] = {}
-    for index, message in enumerate(dialect.detach(originals[cut.start : cut.made_at]), cut.start):
+    for index, message in enumerate(format.detach(originals[cut.start : cut.made_at]), cut.start):
         if message and index in cut.shortened:
-            message = dialect.with_results(message, cut.shortened[index])
+            message = format.with_results(message, cut.shortened[index])
         if message and index in cut.dropped_media:
-            message = dialect.without_media(message, chain(repeat(True, cut.dropped_media[index]), repeat(False)))
+            message = format.without_media(message, chain(repeat(True, cut.dropped_media[index]), repeat(False)))
         if message is not originals[index]:
             edited[index] = message
     return edited
@@ -117,25 +117,31 @@ def _edits(conversation: Conversation, cut: Cut) -> dict[int, Json | None]:
 
 def _add_record(view: View, cut: Cut) -> None:
     conversation = view.conversation
-    dialect, messages, shapes = conversation.dialect, conversation.messages, conversation.shapes
+    format, messages, stats = conversation.format, conversation.messages, conversation.stats
     view.add(carried_messages(conversation, cut.start))
     if cut.record:
         # The first mark has the longest lifetime, and moving it here adds none.
         mark = next(
-            (parts.cache_mark(messages[i]) for i in range(conversation.head, cut.start) if shapes[i].cache_marked), None
+            (parts.cache_mark(messages[i]) for i in range(conversation.head, cut.start) if stats[i].cache_marked), None
         )
-        attachments = [part for index in cut.attachments for part in dialect.attachments(messages[index])]
-        view.add([dialect.user_message(cut.record, attachments, mark)])
-        view.record_tokens = view.shapes[-1].tokens
+        attachments = [part for index in cut.attachments for part in format.attachments(messages[index])]
+        view.add([format.user_message(cut.record, attachments, mark)])
+        if attachments:  # they cost what they did in their own messages
+            saved = max(
+                0, view.stats[-1].guessed_tokens - sum(stats[index].guessed_tokens for index in cut.attachments)
+            )
+            record = view.stats[-1]
+            view.stats[-1] = record._replace(tokens=record.tokens - saved, guessed_tokens=record.guessed_tokens - saved)
+        view.record_tokens = view.stats[-1].tokens
 
 
 def carried_messages(conversation: Conversation, stop: int) -> list[Json]:
     """Stand-ins for the state that the protocol keeps in the messages before `stop`."""
-    shapes, among = conversation.shapes, set[int]()
+    stats, among = conversation.stats, set[int]()
     for index in range(conversation.head, stop):
-        if shapes[index].carried:
-            earlier = reversed(range(index)) if shapes[index].result_ids else ()
-            caller = next((i for i in earlier if set(shapes[i].call_ids) & set(shapes[index].result_ids)), index)
+        if stats[index].carried:
+            earlier = reversed(range(index)) if stats[index].result_ids else ()
+            caller = next((i for i in earlier if set(stats[i].call_ids) & set(stats[index].result_ids)), index)
             among |= {caller, index}
     messages = [conversation.messages[index] for index in sorted(among)]
-    return conversation.dialect.still_needed(messages, opens_history=conversation.head in among) if among else []
+    return conversation.format.still_needed(messages, opens_history=conversation.head in among) if among else []

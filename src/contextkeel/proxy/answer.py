@@ -7,17 +7,15 @@ from contextlib import contextmanager, suppress
 
 from aiohttp import web
 
-from contextkeel.dialects.sse import KEEP_ALIVE, data_of
-from contextkeel.dialects.wire import Role, Wire
+from contextkeel.effects import Headers
+from contextkeel.formats import Format
+from contextkeel.formats.stream import EventKind
 from contextkeel.proxy.refusal import Refusal
-from contextkeel.recovery.steps import Headers
-
-_EARLY_HEADERS = (("content-type", "text/event-stream"), ("cache-control", "no-cache"))
 
 
-class Answer:
-    def __init__(self, request: web.BaseRequest, wire: Wire) -> None:
-        self._request, self._wire = request, wire
+class ClientResponse:
+    def __init__(self, request: web.BaseRequest, format: Format) -> None:
+        self._request, self._format = request, format
         self._response: web.StreamResponse | None = None
         self._is_events = False
         self._whole_status: int | None = None
@@ -30,8 +28,9 @@ class Answer:
     @property
     def delivered_status(self) -> int | None:
         """Given once the client has all of its reply. Many hang up at a stream's end marker."""
-        last = self._last_data.rstrip().rpartition(b"\n\n")[2]
-        has_ended = data_of(last) == b"[DONE]" or self._wire.reader().read(last).role is Role.END
+        framing = self._format.framing
+        last = [b"", *framing().feed(self._last_data)][-1]
+        has_ended = framing.data_of(last) == b"[DONE]" or self._format.parser().read(last).kind is EventKind.END
         return 200 if has_ended else self._whole_status
 
     async def send_whole(self, status: int, headers: Headers, body: bytes) -> web.StreamResponse:
@@ -58,10 +57,10 @@ class Answer:
 
     async def fail(self, refusal: Refusal) -> web.StreamResponse:
         if self._response is None:
-            return refusal.response(self._wire)
+            return refusal.response(self._format)
         transport = self._request.transport
         if self._is_events and not self._request.protocol.writing_paused:
-            await self.write(refusal.event(self._wire))
+            await self.write(refusal.event(self._format))
         elif transport:
             transport.abort()  # a body that is ended properly would pass as whole
         return self._response
@@ -77,11 +76,12 @@ class Answer:
             keeper.cancel()
 
     async def _keep_alive(self, interval_s: float) -> None:
+        framing = self._format.framing
         with suppress(ConnectionError):
-            while self._is_events:
+            while self._is_events and framing.keep_alive:
                 if (left_s := self._last_write + interval_s - time.monotonic()) > 0.001:
                     await asyncio.sleep(left_s)
                 else:
-                    await self.begin(200, _EARLY_HEADERS)
-                    await self.write(KEEP_ALIVE)
+                    await self.begin(200, (("content-type", framing.content_type), ("cache-control", "no-cache")))
+                    await self.write(framing.keep_alive)
                     await asyncio.sleep(interval_s)

@@ -6,25 +6,24 @@ from contextlib import nullcontext
 
 from aiohttp import ClientSession, web
 
-from contextkeel.dialects.replies import wire_for
-from contextkeel.dialects.wire import Wire
 from contextkeel.events import Event
+from contextkeel.exchange.request import ClientRequest
+from contextkeel.formats import Format, format_at, unspoken_ending
 from contextkeel.jsonio import without
 from contextkeel.keel import Keel
 from contextkeel.proxy import bodies, guard, headers
-from contextkeel.proxy.answer import Answer
+from contextkeel.proxy.answer import ClientResponse
 from contextkeel.proxy.config import ProxyConfig
 from contextkeel.proxy.log import logger
 from contextkeel.proxy.metrics import Metrics
-from contextkeel.proxy.passing import chat_ending, pass_on
+from contextkeel.proxy.passing import pass_on
 from contextkeel.proxy.protecting import protect
-from contextkeel.proxy.refusal import Refusal, likely_wire
+from contextkeel.proxy.refusal import Refusal, likely_format
 from contextkeel.proxy.shadow import Shadow
 from contextkeel.proxy.shutdown import Shutdown
 from contextkeel.proxy.tally import Tally
 from contextkeel.proxy.upstream import BaseUrl
 from contextkeel.recovery.clock import Clock
-from contextkeel.recovery.routes import Call
 
 _CLIENT_LEFT = 499
 
@@ -41,11 +40,11 @@ class Proxy:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method in ("GET", "HEAD") and request.path in ("/health", "/metrics"):
             return self._own_page(request)
-        wire, began = wire_for(request.method, request.path), time.monotonic()
-        answer, status = Answer(request, wire or likely_wire(request)), None
+        format, began = format_at(request.method, request.path), time.monotonic()
+        answer, status = ClientResponse(request, format or likely_format(request)), None
         self._metrics.in_flight.inc()
         try:
-            response = await self._answer(request, wire, answer)
+            response = await self._answer(request, format, answer)
             status = response.status
             return response
         except ConnectionError:  # a write found the client gone
@@ -53,7 +52,7 @@ class Proxy:
         finally:
             status = status or answer.delivered_status or _CLIENT_LEFT
             self._metrics.in_flight.dec()
-            self._metrics.note_request(wire.dialect.name if wire else "other", status, time.monotonic() - began)
+            self._metrics.note_request(format.name if format else "other", status, time.monotonic() - began)
 
     async def finish(self) -> None:
         """Gives the requests under way their time to end."""
@@ -70,7 +69,7 @@ class Proxy:
             self._shutdown.check_not_begun()
             return web.json_response({"status": "ok"})
         except Refusal as refusal:
-            return refusal.response(likely_wire(request))
+            return refusal.response(likely_format(request))
 
     def _admit(self, request: web.BaseRequest) -> dict[str, str]:
         """Gives the request's headers, without the access token."""
@@ -81,10 +80,12 @@ class Proxy:
         guard.check_target(request)
         return given
 
-    async def _answer(self, request: web.BaseRequest, wire: Wire | None, answer: Answer) -> web.StreamResponse:
+    async def _answer(
+        self, request: web.BaseRequest, format: Format | None, answer: ClientResponse
+    ) -> web.StreamResponse:
         try:
             async with self._shutdown.watching():
-                response = await self._forward(request, wire, answer)
+                response = await self._forward(request, format, answer)
         except Refusal as refusal:
             response = await answer.fail(refusal)
         except ConnectionError:
@@ -96,41 +97,42 @@ class Proxy:
             response.force_close()
         return response
 
-    async def _forward(self, request: web.BaseRequest, wire: Wire | None, answer: Answer) -> web.StreamResponse:
+    async def _forward(
+        self, request: web.BaseRequest, format: Format | None, answer: ClientResponse
+    ) -> web.StreamResponse:
         given, encoding = self._admit(request), bodies.encoding_of(request)
-        is_anthropic = (wire or likely_wire(request)).provider == "anthropic"
+        is_anthropic = (format or likely_format(request)).provider == "anthropic"
         url, outgoing = self._base_url.joined(request.rel_url, is_anthropic=is_anthropic), headers.for_upstream(given)
-        if wire is None or (encoding and encoding not in bodies.DECOMPRESSORS):
-            self._warn_if_chat(request, wire)
+        if format is None or (encoding and encoding not in bodies.DECOMPRESSORS):
+            self._warn_if_chat(request, format)
             await bodies.invite(request)
             upload = request.content.iter_any() if request.body_exists else None
             return await pass_on(self._session, answer, request.method, url, outgoing, upload)
-        tenant, credential = headers.tenant_of(given), headers.credential_hash(outgoing, request.query)
+        tenant = headers.tenant_of(given)
         body = await bodies.read(request, self._config.max_body_bytes)
         if self._shadow:
-            call = Call(wire=wire, url=url, headers={}, body=body, tenant=tenant, credential_hash=credential)
-            self._shadow.watch(call, encoding)
+            asked = ClientRequest(format=format, url=url, headers=outgoing, body=body, tenant=tenant)
+            self._shadow.watch(asked, encoding)
             return await pass_on(self._session, answer, request.method, url, outgoing, body)
         if encoding:
             body = await asyncio.to_thread(bodies.decompressed, body, encoding, self._config.max_body_bytes)
         parsed = bodies.parse(body)
         # We read the reply, so it must come in an encoding that we know, whatever the client takes.
         outgoing = without(outgoing, "content-length", "content-encoding") | {"accept-encoding": "gzip, deflate"}
-        call = Call(
-            wire=wire,
+        asked = ClientRequest(
+            format=format,
             url=url,
             headers=outgoing,
             body=body,
-            request=parsed,
+            parsed=parsed,
             read_timeout_s=headers.long_timeout_s(given),
             tenant=tenant,
-            credential_hash=credential,
         )
         with (
-            answer.as_events(self._config.keep_alive_s) if wire.streams(parsed) else nullcontext(),
-            self._tally.watching(call) if self._tally else nullcontext() as on_accepted,
+            answer.as_events(self._config.keep_alive_s) if format.streams(parsed) else nullcontext(),
+            self._tally.watching(asked) if self._tally else nullcontext() as on_accepted,
         ):
-            return await protect(self._keel(wire.model(parsed)), call, self._session, answer, on_accepted)
+            return await protect(self._keel(format.model(parsed)), asked, self._session, answer, on_accepted)
 
     def _note_event(self, event: Event) -> None:
         self._metrics.note_event(event)
@@ -146,10 +148,10 @@ class Proxy:
             self._keels[profile] = Keel(**arguments)
         return self._keels[profile]
 
-    def _warn_if_chat(self, request: web.BaseRequest, wire: Wire | None) -> None:
-        if wire:
+    def _warn_if_chat(self, request: web.BaseRequest, format: Format | None) -> None:
+        if format:
             what, remedy = "with this content-encoding", "Use gzip, deflate, zstd or none."
-        elif ending := chat_ending(request.method, request.path):
+        elif ending := unspoken_ending(request.method, request.path):
             what, remedy = f"to …{ending}", "Use the server's Chat Completions, Responses or Messages route."
         else:
             return

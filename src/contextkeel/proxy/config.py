@@ -9,8 +9,8 @@ from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
-from contextkeel.dialects.replies import wire_for
 from contextkeel.errors import SettingsError
+from contextkeel.formats import format_at
 
 _HEADER_SAFE = re.compile(r"[!-~]+")
 _RANGES = {"port": (0, 65535), "workers": (1, 256), "max_body_bytes": (1024, 2**32)}
@@ -81,7 +81,7 @@ def _check_upstream(url: str) -> None:
         is_url = False
     if not is_url or not url.isprintable() or " " in url or "#" in url:
         raise SettingsError("upstream must be an http:// or https:// base URL, such as https://api.openai.com/v1")
-    if wire := wire_for("POST", parts.path):
-        raise SettingsError(f"upstream must be a base URL: leave {wire.endpoint} off its end")
+    if format := format_at("POST", parts.path):
+        raise SettingsError(f"upstream must be a base URL: leave {format.endpoint} off its end")
     if parts.username is not None:
         raise SettingsError("upstream must not hold a user name or password: each client sends its own key")

@@ -1,23 +1,19 @@
 """Which headers cross the proxy, and whose request they say it is."""
 
 from collections.abc import Iterable, Mapping
-from hashlib import sha256
 
 from aiohttp import web
 
+from contextkeel.exchange.request import TENANT_HEADER
 from contextkeel.proxy.refusal import Refusal
 from contextkeel.settings import Retry
 
-TENANT_HEADER = "x-contextkeel-tenant"
 LONGEST_TENANT = 200
 _A_DAY_S = 86_400
 _OF_ONE_CONNECTION = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings", "expect", "host"}
     | {"proxy-authenticate", "proxy-authorization", "proxy-connection", "alt-svc"}
 )
-# By their endings, since gateways put their own names in front.
-_CREDENTIALS = ("authorization", "api-key", "api_key", "apikey", "subscription-key", "virtual-key", "access-token")
-_ACCOUNTS = ("key", "openai-organization", "openai-project")
 
 
 def end_to_end(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -52,11 +48,3 @@ def long_timeout_s(headers: Mapping[str, str]) -> float | None:
     except ValueError:
         return None
     return min(seconds, _A_DAY_S) if seconds > Retry.first_token_s else None
-
-
-def credential_hash(headers: Mapping[str, str], query: Mapping[str, str]) -> str:
-    """Anyone can claim a tenant's name, so what is remembered belongs to the key as well."""
-    found = [
-        pair for pair in (*headers.items(), *query.items()) if pair[0].endswith(_CREDENTIALS) or pair[0] in _ACCOUNTS
-    ]
-    return sha256(ascii(("contextkeel", sorted(found))).encode()).hexdigest()

@@ -1,30 +1,16 @@
 """Carries a request and its response unchanged, as they arrive."""
 
-import re
 from collections.abc import Mapping
 
 from aiohttp import ClientSession, web
 
-from contextkeel.proxy.answer import Answer
+from contextkeel.effects import LinkError
+from contextkeel.proxy.answer import ClientResponse
 from contextkeel.proxy.upstream import Link, check_not_redirected, unreachable
-from contextkeel.recovery.steps import LinkError
-
-# Ollama and Cohere, Gemini, Bedrock, Vertex, and plain completions.
-_CHAT_ENDING = re.compile(
-    r"(/chat|/api/generate|:(stream)?generateContent|/converse(-stream)?|/invoke(-with-response-stream)?"
-    r"|:(stream)?rawPredict|/completions?)/?$",
-    re.IGNORECASE,
-)
-
-
-def chat_ending(method: str, path: str) -> str | None:
-    """What shows a route to be a chat route. There are few of these, and none holds a name or a key."""
-    found = _CHAT_ENDING.search(path) if method == "POST" else None
-    return found[1].lower() if found else None
 
 
 async def pass_on(
-    session: ClientSession, answer: Answer, method: str, url: str, headers: Mapping[str, str], body: object
+    session: ClientSession, answer: ClientResponse, method: str, url: str, headers: Mapping[str, str], body: object
 ) -> web.StreamResponse:
     link = Link(session, decompress=False)
     try:

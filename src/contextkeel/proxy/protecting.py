@@ -6,25 +6,29 @@ from functools import partial
 
 from aiohttp import ClientSession, web
 
-from contextkeel.dialects.wire import error_message
+from contextkeel.effects import Headers, LinkError, Respond
+from contextkeel.exchange.request import ClientRequest
+from contextkeel.formats.reply import error_message
 from contextkeel.keel import Keel
-from contextkeel.proxy.answer import Answer
+from contextkeel.proxy.answer import ClientResponse
 from contextkeel.proxy.refusal import Refusal
 from contextkeel.proxy.upstream import Link, check_not_redirected, unreachable
 from contextkeel.recovery.failure import Kind
-from contextkeel.recovery.routes import Call
-from contextkeel.recovery.steps import Headers, LinkError, Respond
 from contextkeel.transport.async_driver import drive
 
 
 async def protect(
-    keel: Keel, call: Call, session: ClientSession, answer: Answer, on_accepted: Callable[[bytes], object] | None
+    keel: Keel,
+    asked: ClientRequest,
+    session: ClientSession,
+    answer: ClientResponse,
+    on_accepted: Callable[[bytes], object] | None,
 ) -> web.StreamResponse:
-    silence_s = max(keel.settings.retry.first_token_s, call.read_timeout_s or 0)
+    silence_s = max(keel.settings.retry.first_token_s, asked.read_timeout_s or 0)
     response: web.StreamResponse
     try:
         async with aclosing(
-            drive(keel.exchange(call), partial(Link, session, silence_s, on_accepted=on_accepted))
+            drive(keel.exchange(asked), partial(Link, session, silence_s, on_accepted=on_accepted))
         ) as outputs:
             async for output in outputs:
                 if isinstance(output, bytes):
@@ -36,7 +40,7 @@ async def protect(
     return response
 
 
-async def _respond(respond: Respond, answer: Answer) -> web.StreamResponse:
+async def _respond(respond: Respond, answer: ClientResponse) -> web.StreamResponse:
     check_not_redirected(respond.status, respond.headers)
     headers = _without_foreign_cookies(respond.headers)
     if respond.body is None:

@@ -2,8 +2,7 @@
 
 from aiohttp import web
 
-from contextkeel.dialects.replies import WIRES
-from contextkeel.dialects.wire import Wire
+from contextkeel.formats import FORMATS, Format
 from contextkeel.jsonio import dumps
 
 
@@ -12,17 +11,18 @@ class Refusal(Exception):
         super().__init__(message)
         self.status, self.code, self.message, self.worth_retrying = status, code, message, worth_retrying
 
-    def response(self, wire: Wire) -> web.Response:
+    def response(self, format: Format) -> web.Response:
         headers = {"x-should-retry": str(self.worth_retrying).lower(), "x-contextkeel-failure": self.code}
         if self.status == 426:  # which must name the protocol to use
             headers |= {"upgrade": "HTTP/1.1", "connection": "upgrade"}
-        body = dumps(wire.error_body(self.status, self.code, self.message))
+        body = dumps(format.error_body(self.status, self.code, self.message))
         return web.Response(status=self.status, headers=headers, body=body, content_type="application/json")
 
-    def event(self, wire: Wire) -> bytes:
-        return wire.error_event(self.status, self.code, self.message)
+    def event(self, format: Format) -> bytes:
+        return format.framing.joined([format.error_frame(self.status, self.code, self.message)])
 
 
-def likely_wire(request: web.BaseRequest) -> Wire:
+def likely_format(request: web.BaseRequest) -> Format:
     """For an error on a route that has no format of its own."""
-    return WIRES["anthropic" if "anthropic-version" in request.headers else "chat"]
+    known = (format for format in FORMATS.values() if any(name in request.headers for name in format.protocol_headers))
+    return next(known, FORMATS["chat"])

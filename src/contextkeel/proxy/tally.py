@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from threading import Lock
 
 from contextkeel.events import Event
+from contextkeel.exchange.request import ClientRequest
 from contextkeel.jsonio import loads
 from contextkeel.keel import Keel
-from contextkeel.recovery.routes import Call
 
 _RECOVERIES = (
     *("retry", "continue", "shrink", "lower_output_cap", "adapt", "repair"),
@@ -43,21 +43,21 @@ class Tally:
             self._events[event.kind] += 1
 
     @contextmanager
-    def watching(self, call: Call) -> Iterator[Callable[[bytes], None]]:
+    def watching(self, asked: ClientRequest) -> Iterator[Callable[[bytes], None]]:
         """Gives a function to be told each body that is accepted for `call`, calls for notes included."""
         self.requests += 1
         sent: set[bytes] = set()  # the client would have repeated a failed request too
         try:
             yield sent.add
         finally:
-            if sent - {call.body}:
-                self._background.submit(self._compare, call, sent)
+            if sent - {asked.body}:
+                self._background.submit(self._compare, asked, sent)
 
     def close(self) -> None:
         self._background.shutdown()
 
-    def _compare(self, call: Call, sent: set[bytes]) -> None:
+    def _compare(self, asked: ClientRequest, sent: set[bytes]) -> None:
         def tokens(body: bytes) -> int:
-            return self._meter.fit(loads(body), format=call.wire.dialect.name).report.tokens_before
+            return self._meter.fit(loads(body), format=asked.format.name).report.tokens_before
 
-        self.saved_tokens += tokens(call.body) - sum(map(tokens, sent))
+        self.saved_tokens += tokens(asked.body) - sum(map(tokens, sent))

@@ -9,11 +9,11 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from contextkeel.effects import Head, Headers, LinkError, Send
 from contextkeel.proxy.config import is_loopback
 from contextkeel.proxy.gathering import Gatherer
 from contextkeel.proxy.headers import end_to_end
 from contextkeel.proxy.refusal import Refusal
-from contextkeel.recovery.steps import Head, Headers, LinkError, Send
 
 _CONNECT_S = 10
 _LONGEST_HEADER_BYTES = 65536

@@ -11,13 +11,13 @@ from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 
+from contextkeel.profiles.counting import load_vocabulary
 from contextkeel.proxy.app import Proxy
 from contextkeel.proxy.config import ProxyConfig
 from contextkeel.proxy.log import log_to
 from contextkeel.proxy.tally import Tally
 from contextkeel.proxy.upstream import open_session
 from contextkeel.recovery.clock import Clock
-from contextkeel.tokens.counting import load_vocabulary
 
 if sys.platform == "win32":
     from asyncio import new_event_loop

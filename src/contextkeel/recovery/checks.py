@@ -1,9 +1,9 @@
-"""Faults in the tool calls of a reply that the provider took for a success."""
+"""Faults in a reply that the provider took for a success."""
 
 from contextkeel.compaction.markers import holds_marker
-from contextkeel.dialects.wire import Reply
+from contextkeel.formats.reply import ModelReply, Stop
 from contextkeel.jsonio import stops_halfway
-from contextkeel.recovery.setback import Flaw, Setback, flawed
+from contextkeel.recovery.failed_attempt import FailedAttempt, Flaw, flawed
 
 MARKER_CORRECTION = (
     "Your last tool call was not run: its arguments held a note of the form '<N chars left out>', which only marks "
@@ -11,16 +11,17 @@ MARKER_CORRECTION = (
 )
 
 
-def flaw_in_calls(reply: Reply, *, view_has_markers: bool) -> Setback | None:
-    for pieces in reply.arguments.values():
-        arguments = "".join(pieces)
-        if stops_halfway(arguments):
+def flaw_in(reply: ModelReply, *, view_has_markers: bool, needs_answer: bool) -> FailedAttempt | None:
+    if needs_answer and reply.stop is Stop.FINISHED and reply.is_empty:
+        return flawed(Flaw.EMPTY, "the model answered the user's message with no text and no tool call")
+    for call in () if reply.was_interrupted else reply.calls:
+        if call.is_function and stops_halfway(call.arguments):
             return flawed(Flaw.HALF_A_CALL, "the model's tool call stopped in the middle of its arguments")
-        if view_has_markers and holds_marker(arguments.replace("\\u003c", "<")):
+        if view_has_markers and holds_marker(call.arguments.replace("\\u003c", "<")):
             return flawed(Flaw.COPIED_MARKER, "the model's tool call holds an omission mark in place of real content")
     return None
 
 
-def has_unfinished_call(reply: Reply) -> bool:
+def has_unfinished_call(reply: ModelReply) -> bool:
     """In a reply that the output cap or a filter cut off, even arguments that parse may be only a beginning."""
-    return reply.was_interrupted and bool(reply.arguments)
+    return reply.was_interrupted and bool(reply.calls) and not reply.is_resumable

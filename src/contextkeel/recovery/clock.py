@@ -2,7 +2,7 @@
 
 import time
 
-from contextkeel.recovery.steps import Sleep, Steps
+from contextkeel.effects import Sleep, Steps
 
 
 class Clock:

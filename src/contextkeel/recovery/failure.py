@@ -34,5 +34,7 @@ class Failure:
     retry_after: float | None = None  # seconds
     max_output: int | None = None  # the largest output cap that the model takes
     max_bytes: int | None = None
+    max_media: int | None = None  # images and files in one request
+    max_messages: int | None = None
     used_is_floor: bool = False  # the server stopped counting at its limit
     vague: bool = False  # the error names no cause

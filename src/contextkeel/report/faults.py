@@ -6,7 +6,7 @@ from typing import NamedTuple
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.repair import answered_late
 from contextkeel.compaction.spans import Span
-from contextkeel.dialects.entry import Call, Entry
+from contextkeel.formats.entry import Entry, ToolCall
 from contextkeel.jsonio import loads
 from contextkeel.report.logs import Log, is_empty
 
@@ -18,12 +18,12 @@ class Fault(NamedTuple):
 
 
 def faults_of_order(conversation: Conversation, spans: list[Span]) -> list[Fault]:
-    dialect, faults = conversation.dialect, []
-    if dialect.history_is_on_server(conversation.request):
+    format, faults = conversation.format, []
+    if format.history_is_on_server(conversation.request):
         return [Fault(0, "partial", "Part of the history is on the provider's server, and is not counted.")]
-    if not any(shape.from_user for shape in conversation.shapes):
+    if not any(stat.from_user for stat in conversation.stats):
         faults.append(Fault(0, "no_user", "No message is from the user."))
-    if not (dialect.results_may_come_late and answered_late(conversation, spans)):
+    if not (format.results_may_come_late and answered_late(conversation, spans)):
         # A log may simply end before its last calls were run.
         is_open = bool(spans and spans[-1].unanswered and not spans[-1].answers and not spans[-1].strays)
         faults += [fault for span in spans[: -1 if is_open else None] for fault in _in_span(conversation, span)]
@@ -41,7 +41,7 @@ def _in_span(conversation: Conversation, span: Span) -> Iterator[Fault]:
         call = conversation.entry(index).calls[position]
         yield Fault(index, "unanswered_call", f"{_named(call)} is not followed by its result.")
     for index, position in span.strays:
-        call_id = conversation.shapes[index].result_ids[position]
+        call_id = conversation.stats[index].result_ids[position]
         yield Fault(index, "stray_result", f"The result for {call_id[:60]!r} follows no call with that id.")
     if span.malformed:
         yield Fault(span.start, "out_of_order", "Text stands before a result, or reasoning lacks its following item.")
@@ -69,5 +69,5 @@ def _is_broken_json(arguments: str) -> bool:
     return False
 
 
-def _named(call: Call) -> str:
+def _named(call: ToolCall) -> str:
     return f"The call {call.id[:60]!r} to {call.name[:60]!r}"

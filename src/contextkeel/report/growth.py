@@ -10,11 +10,11 @@ from typing import NamedTuple
 from contextkeel.compaction.conversation import Conversation, Reader
 from contextkeel.compaction.spans import Span, find_spans
 from contextkeel.effects import run_offline
+from contextkeel.profiles.catalogue import likely_window
+from contextkeel.profiles.counting import MESSAGE_TOKENS, REPLY_TOKENS, count_each
 from contextkeel.report.faults import Fault, faults_in_message, faults_of_order, unknown_roles
 from contextkeel.report.logs import Log
 from contextkeel.report.turns import Turn, find_turns
-from contextkeel.tokens.catalogue import likely_window
-from contextkeel.tokens.counting import MESSAGE_TOKENS, REPLY_TOKENS, count_each
 
 LARGEST_RESULTS = 10
 PREVIEW_CHARACTERS = 110
@@ -82,14 +82,14 @@ class Growth:
 
     def add(self, log: Log) -> None:
         conversation, model = log.read(self._reader), self.model or log.model
-        spans = find_spans(conversation.shapes, conversation.head, log.dialect)
+        spans = find_spans(conversation.stats, conversation.head, log.format)
         turns, (pieces, faults) = find_turns(conversation, spans), _examine(conversation, spans)
         self._tally(log.name, pieces, [turn.sent for turn in turns])
         self.merged_requests += log.earlier_requests
         course = Course(
             name=log.name,
             model=model,
-            format=log.dialect.name,
+            format=log.format.name,
             window=self.window or (run_offline(likely_window(model, 1 << 30)) if model else None),
             turns=turns,
             layers=_layers(pieces, turns),
@@ -127,7 +127,7 @@ def _examine(conversation: Conversation, spans: list[Span]) -> tuple[list[Piece]
     names: dict[str, str] = {}
     for span in spans:
         # Not `conversation.entry`, which would keep them all in memory.
-        entries = {i: conversation.dialect.read(conversation.messages[i]) for i in range(span.start, span.stop)}
+        entries = {i: conversation.format.read(conversation.messages[i]) for i in range(span.start, span.stop)}
         answered = {result: entries[index].calls[at].name for (index, at), result in span.answers.items()}
         for index, entry in entries.items():
             names.update((call.id, call.name) for call in entry.calls)
@@ -140,14 +140,14 @@ def _examine(conversation: Conversation, spans: list[Span]) -> tuple[list[Piece]
 
 
 def _split(conversation: Conversation, index: int, results: list[tuple[str | None, str]]) -> Iterator[Piece]:
-    shape = conversation.shapes[index]
-    layer = "user" if shape.from_user else shape.role
+    stat = conversation.stats[index]
+    layer = "user" if stat.from_user else stat.role
     if layer == "tool":  # the last result takes the rest, so a lone one is not counted again
         sizes = [size + MESSAGE_TOKENS for size in count_each([text for _, text in results[:-1]])]
-        sizes.append(shape.tokens - sum(sizes))
+        sizes.append(stat.tokens - sum(sizes))
     else:
         sizes = count_each([text for _, text in results]) if results else []
-        yield Piece(index, Source(layer), shape.tokens - sum(sizes))
+        yield Piece(index, Source(layer), stat.tokens - sum(sizes))
     for (name, text), size in zip(results, sizes, strict=True):
         yield Piece(index, Source("tool", (name or "(no call)")[:80]), size, text)
 

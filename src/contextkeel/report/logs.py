@@ -7,16 +7,15 @@ from itertools import chain, islice
 from typing import Any, Literal
 
 from contextkeel.compaction.conversation import Conversation, Reader
-from contextkeel.dialects import DIALECTS, Dialect, dialect_of, parts
-from contextkeel.dialects.entry import Entry
-from contextkeel.dialects.replies import WIRES
 from contextkeel.errors import InvalidRequest, KeelError
 from contextkeel.events import Target
+from contextkeel.formats import FORMATS, Format, format_of, parts
+from contextkeel.formats.entry import Entry
 from contextkeel.jsonio import Json
 from contextkeel.report.files import BadLog, json_values, name_of
 
 Layout = Literal["document", "array", "lines", "message lines"]
-_HISTORY_FIELDS = {dialect.history_field for dialect in DIALECTS.values()}
+_HISTORY_FIELDS = {format.history_field for format in FORMATS.values()}
 _MESSAGE_FIELDS = {"role", "call_id"}  # a call may have an "input" too
 _RUN_FIELDS = {"format", "id", "calls"}
 _KNOWN_ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
@@ -28,18 +27,18 @@ _INTERLEAVED = 64  # conversations that a log of requests may have going on at o
 class Log:
     name: str  # the file, and the place in it
     request: Json
-    dialect: Dialect
+    format: Format
     layout: Layout
     is_bare: bool = False  # it came as messages alone
     earlier_requests: int = 0  # logged requests that this one extends
 
     @property
     def model(self) -> str:
-        return WIRES[self.dialect.name].model(self.request)
+        return self.format.model(self.request)
 
     @property
     def messages(self) -> list[Json]:
-        return self.dialect.history(self.request)
+        return self.format.history(self.request)
 
     @property
     def unknown_roles(self) -> dict[str, int]:
@@ -52,34 +51,36 @@ class Log:
 
     def read(self, reader: Reader) -> Conversation:
         with self.named_in_errors():
-            return reader.read(self.request, self.dialect, Target(model=self.model))
+            return reader.read(self.request, self.format, Target(model=self.model))
 
     def named_in_errors(self) -> AbstractContextManager[None]:
         return _named(self.name)
 
 
-def read_logs(path: str, format: str | None = None) -> Iterator[Log]:
+def read_logs(path: str, format_name: str | None = None) -> Iterator[Log]:
     """The conversations in a file, or in standard input for "-". Raises `BadLog`."""
-    dialect_of({}, format)  # a wrong name is no fault of the file
+    format_of({}, format_name)  # a wrong name is no fault of the file
     name, values = name_of(path), json_values(path)
     opening = list(islice(values, 2))
     if not opening:
         raise BadLog(f"{name} is empty.")
     first = opening[0][1]
     if not _is_conversation(first):
-        yield _from_message_lines(name, list(chain(opening, values)), format)
+        yield _from_message_lines(name, list(chain(opening, values)), format_name)
     elif len(opening) > 1:
-        yield from (_log(f"{name}, line {line}", value, "lines", format) for line, value in chain(opening, values))
+        yield from (_log(f"{name}, line {line}", value, "lines", format_name) for line, value in chain(opening, values))
     elif isinstance(first, list) and first and _is_conversation(first[0]):
-        yield from (_log(f"{name}, item {number}", value, "array", format) for number, value in enumerate(first, 1))
+        yield from (
+            _log(f"{name}, item {number}", value, "array", format_name) for number, value in enumerate(first, 1)
+        )
     else:
-        yield _log(name, first, "document", format)
+        yield _log(name, first, "document", format_name)
 
 
-def whole_conversations(paths: Iterable[str], format: str | None = None) -> Iterator[Log]:
+def whole_conversations(paths: Iterable[str], format_name: str | None = None) -> Iterator[Log]:
     """As `read_logs`. Where every request of a conversation was logged, the longest stands for them all."""
     waiting: list[tuple[Log, list[Json]]] = []
-    for log in (log for path in paths for log in read_logs(path, format)):
+    for log in (log for path in paths for log in read_logs(path, format_name)):
         messages = log.messages
         for place, (other, its_messages) in enumerate(waiting):
             # Twice the same is a retry in a log of requests, and elsewhere two conversations.
@@ -104,9 +105,9 @@ def _start_alike(one: list[Json], other: list[Json]) -> bool:
 
 def _same_setting(log: Log, other: Log) -> bool:
     with log.named_in_errors():
-        return (log.model, log.dialect.system_text(log.request)) == (
+        return (log.model, log.format.system_text(log.request)) == (
             other.model,
-            other.dialect.system_text(other.request),
+            other.format.system_text(other.request),
         )
 
 
@@ -126,17 +127,17 @@ def _described(value: object) -> str:
     return f"has the fields {', '.join(name[:40] for name in islice(value, 8)) or '(none)'}"
 
 
-def _log(name: str, value: Any, layout: Layout, format: str | None) -> Log:
+def _log(name: str, value: Any, layout: Layout, format_name: str | None) -> Log:
     with _named(name):
         if isinstance(value, list):
-            request, dialect = _around(value, format)
+            request, format = _around(value, format_name)
         elif isinstance(value, dict) and (type(value.get("format")) is int or value.keys() >= _RUN_FIELDS):
-            request, dialect = _from_exported_run(value, format)
+            request, format = _from_exported_run(value, format_name)
         elif isinstance(value, dict) and not _HISTORY_FIELDS.isdisjoint(value):
-            request, dialect = value, dialect_of(value, format)
+            request, format = value, format_of(value, format_name)
         else:
             raise InvalidRequest(f"expected {_WANTED}, but this {_described(value)}.")
-        log = Log(name=name, request=request, dialect=dialect, layout=layout, is_bare=isinstance(value, list))
+        log = Log(name=name, request=request, format=format, layout=layout, is_bare=isinstance(value, list))
         _check_is_understood(log)
     return log
 
@@ -148,7 +149,7 @@ def _check_is_understood(log: Log) -> None:
     if not any(_role(message) == "user" for message in messages) and (roles := log.unknown_roles):
         found = ", ".join(map(repr, islice(roles, 5)))
         raise InvalidRequest(f"no message has the role 'user'. Rename {found} to system, user, assistant or tool.")
-    if not any(_unreadable(message, log.dialect) or not is_empty(log.dialect.read(message)) for message in messages):
+    if not any(_unreadable(message, log.format) or not is_empty(log.format.read(message)) for message in messages):
         raise InvalidRequest(f"no message has any 'content'. The first {_described(messages[0])}.")
 
 
@@ -157,10 +158,10 @@ def is_empty(entry: Entry) -> bool:
     return not any(held) and not entry.bound
 
 
-def _from_message_lines(name: str, lines: list[tuple[int, Any]], format: str | None) -> Log:
-    log = _log(name, [value for _, value in lines], "message lines", format)
+def _from_message_lines(name: str, lines: list[tuple[int, Any]], format_name: str | None) -> Log:
+    log = _log(name, [value for _, value in lines], "message lines", format_name)
     for line, value in lines:
-        if not (problem := _unreadable(value, log.dialect)):
+        if not (problem := _unreadable(value, log.format)):
             continue
         if _role(value) is None and line == lines[0][0]:
             place = f"{name}, line {line}" if lines[1:] else name
@@ -169,42 +170,42 @@ def _from_message_lines(name: str, lines: list[tuple[int, Any]], format: str | N
     return log
 
 
-def _around(messages: list[Any], format: str | None) -> tuple[Json, Dialect]:
+def _around(messages: list[Any], format_name: str | None) -> tuple[Json, Format]:
     """A request for bare messages, in the format that they show."""
-    chat, responses = DIALECTS["chat"], DIALECTS["responses"]
-    dialect = dialect_of(chat.with_history({}, messages), format)
-    if format is None and dialect is chat:
+    chat, responses = FORMATS["chat"], FORMATS["responses"]
+    format = format_of(chat.with_history({}, messages), format_name)
+    if format_name is None and format is chat:
         # People put the system prompt first in a bare list, also where the format keeps it apart.
-        dialect = dialect_of(chat.with_history({}, messages[1:]))
-    if format is None and any(_role(message) is None for message in messages):
+        format = format_of(chat.with_history({}, messages[1:]))
+    if format_name is None and any(_role(message) is None for message in messages):
         entries = [responses.read(message) for message in messages if not _unreadable(message, responses)]
-        faults = sum(bool(_unreadable(message, dialect)) for message in messages)
+        faults = sum(bool(_unreadable(message, format)) for message in messages)
         if len(messages) - len(entries) < faults and any(entry.role == "user" or entry.calls for entry in entries):
-            dialect = responses
-    return dialect.with_history({}, messages), dialect
+            format = responses
+    return format.with_history({}, messages), format
 
 
-def _unreadable(message: object, dialect: Dialect) -> str | None:
+def _unreadable(message: object, format: Format) -> str | None:
     if not isinstance(message, dict):
         return f"it must be an object, not {type(message).__name__}"
     try:
-        dialect.read(message)
+        format.read(message)
     except (InvalidRequest, TypeError, AttributeError, RecursionError) as error:
         return str(error)
     return None
 
 
-def _from_exported_run(document: Json, format: str | None) -> tuple[Json, Dialect]:
+def _from_exported_run(document: Json, format_name: str | None) -> tuple[Json, Format]:
     from contextkeel.runs.snapshots import parse
 
     run = parse(document)
     # A person may add an instruction to an exported run as plain text.
-    messages = [DIALECTS["chat"].user_message(each) if isinstance(each, str) else each for each in run.messages]
-    request, dialect = _around(messages, format or run.api)
+    messages = [FORMATS["chat"].user_message(each) if isinstance(each, str) else each for each in run.messages]
+    request, format = _around(messages, format_name or run.api)
     if run.system:
-        opening = dialect.with_system(dialect.with_history({}, []), run.system)
-        request = dialect.with_history(opening, [*dialect.history(opening), *messages])
-    return {**({"model": run.model} if run.model else {}), **request}, dialect
+        opening = format.with_system(format.with_history({}, []), run.system)
+        request = format.with_history(opening, [*format.history(opening), *messages])
+    return {**({"model": run.model} if run.model else {}), **request}, format
 
 
 @contextmanager

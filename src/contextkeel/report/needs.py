@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import islice
 
 from contextkeel.compaction.outlines.embedded import unescaped
-from contextkeel.dialects.entry import Entry
+from contextkeel.formats.entry import Entry
 from contextkeel.jsonio import loads
 
 LONGEST_PHRASE = 80

@@ -4,13 +4,12 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from contextkeel.dialects import DIALECTS
-from contextkeel.dialects.replies import WIRES
 from contextkeel.errors import KeelError, SettingsError
+from contextkeel.formats import FORMATS
+from contextkeel.formats.reply import Stop
 from contextkeel.jsonio import dumps
 from contextkeel.keel import Keel
 from contextkeel.recovery import classify
-from contextkeel.recovery.reading import parse_reply
 from contextkeel.settings import Retry
 
 _OUTPUT_TOKENS = 4000  # above the longest notes, since a model may reason first
@@ -26,21 +25,21 @@ class NoteModel:
         if key and not (key.isascii() and key.isprintable()):
             raise SettingsError("The key for the notes model holds characters that a header cannot carry.")
         url = httpx2.URL(base_url)
-        self.name, self._url = name, url.copy_with(path=url.path.rstrip("/") + "/chat/completions")
+        self.name, self._url = name, url.copy_with(path=url.path.rstrip("/") + FORMATS["chat"].endpoint)
         self._headers = {"content-type": "application/json", **({"authorization": f"Bearer {key}"} if key else {})}
         self._client = Keel(summarizer=None, retry=Retry(attempts=3, deadline_s=_DEADLINE_S)).http_client()
         self._failure = ""
 
     def __call__(self, prompt: str) -> str:
-        body = dumps(DIALECTS["chat"].plain_request({}, self.name, prompt, _OUTPUT_TOKENS))
+        body = dumps(FORMATS["chat"].plain_request({}, self.name, prompt, _OUTPUT_TOKENS))
         try:
             response = self._client.post(self._url, content=body, headers=self._headers, timeout=_DEADLINE_S)
         except httpx2.HTTPError as error:
             self._failure = f"it cannot be reached ({type(error).__name__})"
             raise
-        reply = parse_reply(WIRES["chat"], response.content)
-        if response.is_success and not reply.failed:
-            return "" if reply.cut_off else reply.text
+        reply = FORMATS["chat"].parse_reply(response.content)
+        if response.is_success and reply.stop is not Stop.FAILED:
+            return "" if reply.stop is Stop.CUT_OFF else reply.text
         kind = classify(response.status_code, response.headers, response.content).kind
         if kind != "context_overflow":  # which the writer of notes answers with smaller parts
             self._failure = f"it answered with status {response.status_code} ({kind})"

@@ -47,7 +47,7 @@ class Script:
 
     def __init__(self, log: Log, reader: Reader) -> None:
         self.log, self.conversation = log, log.read(reader)
-        spans = find_spans(self.conversation.shapes, self.conversation.head, log.dialect)
+        spans = find_spans(self.conversation.stats, self.conversation.head, log.format)
         self.turns = find_turns(self.conversation, spans)
         self._needs: dict[int, list[Need]] = {}
 
@@ -57,10 +57,10 @@ class Script:
         return fixed + max(LEAST_ROOM, int(share * (self.conversation.tokens - fixed)))
 
     def viewer(self, keel: Keel) -> Viewer:
-        log, dialect = self.log, self.log.dialect
+        log, format = self.log, self.log.format
 
         def view(history: list[Json]) -> list[Json]:
-            return dialect.history(keel.fit(dialect.with_history(log.request, history), format=dialect.name).request)
+            return format.history(keel.fit(format.with_history(log.request, history), format=format.name).request)
 
         return view
 
@@ -102,8 +102,8 @@ class Script:
     @cached_property
     def originals(self) -> list[Seen]:
         return [
-            Seen(shape.digest, shape.role, shape.tokens, plain_text(self.conversation.entry(index)), index)
-            for index, shape in enumerate(self.conversation.shapes)
+            Seen(stat.digest, stat.role, stat.tokens, plain_text(self.conversation.entry(index)), index)
+            for index, stat in enumerate(self.conversation.stats)
         ]
 
     @cached_property
@@ -113,13 +113,13 @@ class Script:
 
     @cached_property
     def _always_sent(self) -> str:
-        request, dialect = self.log.request, self.log.dialect
+        request, format = self.log.request, self.log.format
         opening = [seen.text for seen in self.originals[: self.conversation.head]]
-        return "\n".join([dialect.system_text(request), *opening, *map(as_text, dialect.schemas(request))])
+        return "\n".join([format.system_text(request), *opening, *map(as_text, format.schemas(request))])
 
     def _seen(self, message: Json) -> Seen:
-        shape = self.conversation.shape_of(message)
-        return Seen(shape.digest, shape.role, shape.tokens, plain_text(self.log.dialect.read(message)), None)
+        stat = self.conversation.stats_of(message)
+        return Seen(stat.digest, stat.role, stat.tokens, plain_text(self.log.format.read(message)), None)
 
 
 @dataclass(kw_only=True)

@@ -19,16 +19,16 @@ class Turn(NamedTuple):
 
 
 def find_turns(conversation: Conversation, spans: list[Span]) -> list[Turn]:
-    shapes, head = conversation.shapes, conversation.head
+    stats, head = conversation.stats, conversation.head
     # A greeting that opens the history answers no request.
     replies = [span for span in spans if span.role == "assistant" and span.start > head]
-    asked = [(s.start, tuple(i for i in range(s.start, s.stop) if shapes[i].role == "assistant")) for s in replies]
-    if not asked or shapes[-1].role != "assistant":
-        asked.append((len(shapes), ()))
-    sizes = list(accumulate((shape.tokens for shape in shapes[head:]), initial=conversation.fixed_tokens))
+    asked = [(s.start, tuple(i for i in range(s.start, s.stop) if stats[i].role == "assistant")) for s in replies]
+    if not asked or stats[-1].role != "assistant":
+        asked.append((len(stats), ()))
+    sizes = list(accumulate((stat.tokens for stat in stats[head:]), initial=conversation.fixed_tokens))
     turns, cached = [], 0
     for number, (sent, reply) in enumerate(asked, 1):
-        charge = Charge(sizes[sent - head], cached, sum(shapes[index].tokens for index in reply))
+        charge = Charge(sizes[sent - head], cached, sum(stats[index].tokens for index in reply))
         turns.append(Turn(number, sent, reply, charge))
         cached = charge.input
     return turns

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from contextkeel.dialects.turns import Flaw, is_message, user_message
 from contextkeel.errors import InvalidRequest
-from contextkeel.jsonio import Json, dumps, loads
+from contextkeel.jsonio import Json, dumps, loads, stops_halfway
 from contextkeel.runs import formats
 from contextkeel.runs.errors import BrokenReply, RunError
+from contextkeel.runs.formats import Unusable
 from contextkeel.runs.ledger import result_entry
 from contextkeel.runs.progress import Progress
 
@@ -30,13 +30,15 @@ def checked_messages(value: object) -> Iterator[Json]:
         for item in value:
             yield from checked_messages(item)
     elif isinstance(value, str) and value.strip():
-        yield user_message(value)
+        yield formats.user_message(value)
     elif isinstance(value, dict) and (reply := formats.as_reply(value)):
-        if reply.flaw in (Flaw.CUT_OFF, Flaw.HALF_WRITTEN) or (reply.flaw is Flaw.REFUSED and reply.answer is None):
+        if reply.flaw in (Unusable.CUT_OFF, Unusable.HALF_WRITTEN) or (
+            reply.flaw is Unusable.REFUSED and reply.answer is None
+        ):
             raise BrokenReply(f"The reply {reply.flaw}, so it was not added.")
         yield from reply.messages
-    elif isinstance(value, dict) and is_message(value):
-        if not all(call.is_whole for call in formats.calls_in(value)[1]):
+    elif isinstance(value, dict) and formats.is_message(value):
+        if any(stops_halfway(call.arguments) for call in formats.calls_in(value)[1]):
             raise BrokenReply("The message has a call whose arguments are half written, so it was not added.")
         yield value
     else:

@@ -3,7 +3,6 @@
 import textwrap
 from collections.abc import Iterator
 
-from contextkeel.dialects.turns import speaker_of, words_of
 from contextkeel.jsonio import Json, as_text
 from contextkeel.runs import formats
 from contextkeel.runs.progress import Progress
@@ -38,9 +37,11 @@ def _labelled(progress: Progress, full: bool) -> Iterator[tuple[str, str]]:
 def _message(message: Json) -> Iterator[tuple[str, str]]:
     results = formats.results_in(message)
     yield from (("failure" if result.failed else "result", result.text) for result in results)
-    if (words := words_of(message)) and words not in (result.text for result in results):
-        yield speaker_of(message), words
-    yield from (("call", f"{call.name}({as_text(call.arguments)})") for call in formats.calls_in(message)[1])
+    if words := formats.read(message).text:
+        yield str(message.get("role") or message.get("type")), words
+    yield from (
+        ("call", f"{call.name}({as_text(formats.arguments_of(call))})") for call in formats.calls_in(message)[1]
+    )
 
 
 def _open_work(progress: Progress) -> Iterator[tuple[str, str]]:
@@ -51,7 +52,7 @@ def _open_work(progress: Progress) -> Iterator[tuple[str, str]]:
         )
         details = {"  result": call.result, "  interrupted by": call.error, "  idempotency key": call.key}
         yield from ((label, text) for label, text in details.items() if text)
-    yield from (("Waiting", words_of(message)) for message in progress.waiting)
+    yield from (("Waiting", formats.read(message).text) for message in progress.waiting)
     if progress.unknown_call:
         yield (
             "",

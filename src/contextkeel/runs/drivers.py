@@ -19,15 +19,15 @@ class Invoke:
     function: Callable[[], Any]
 
 
-Steps = Generator[Work | Invoke, Any, T]
+RunSteps = Generator[Work | Invoke, Any, T]
 
 
-def doing(function: Callable[[], T]) -> Steps[T]:
+def doing(function: Callable[[], T]) -> RunSteps[T]:
     result: T = yield Work(function)
     return result
 
 
-def drive(steps: Steps[T]) -> T:
+def drive(steps: RunSteps[T]) -> T:
     resume: Callable[[Any], Work | Invoke] = steps.send
     value: Any = None
     while True:
@@ -44,7 +44,7 @@ def drive(steps: Steps[T]) -> T:
             resume, value = steps.throw, error
 
 
-async def adrive(steps: Steps[T]) -> T:
+async def adrive(steps: RunSteps[T]) -> T:
     resume: Callable[[Any], Work | Invoke] = steps.send
     value: Any = None
     while True:

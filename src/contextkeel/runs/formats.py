@@ -1,37 +1,112 @@
-"""Which wire format a client or a message belongs to."""
+"""Replies and messages of any wire format, as a run needs them."""
 
-from contextkeel.dialects.anthropic.turns import AnthropicTurns
-from contextkeel.dialects.chat.turns import ChatTurns
-from contextkeel.dialects.responses.turns import ResponsesTurns
-from contextkeel.dialects.turns import Reply, ToolCall, ToolResult, Turns
-from contextkeel.errors import SettingsError
-from contextkeel.jsonio import Json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
 
-TURNS: dict[str, Turns] = {turns.name: turns for turns in (ChatTurns(), AnthropicTurns(), ResponsesTurns())}
+from contextkeel.errors import InvalidRequest, SettingsError
+from contextkeel.formats import FORMATS, Format
+from contextkeel.formats.entry import Entry, ToolCall, ToolResult
+from contextkeel.formats.reply import MISSHAPEN, ModelReply, Stop
+from contextkeel.jsonio import Json, loads, stops_halfway
 
 
-def turns_named(api: str) -> Turns:
-    if api not in TURNS:
-        raise SettingsError(f"api must be one of {', '.join(TURNS)}, not {api!r}.")
-    return TURNS[api]
+class Unusable(StrEnum):
+    """Why a reply may neither run a tool nor pass as the answer."""
+
+    CUT_OFF = "was cut off by the output cap or the window"
+    HALF_WRITTEN = "was incomplete"
+    REFUSED = "was a refusal, or was filtered"
+    EMPTY = "was empty"
+    UNANSWERABLE = "asked for something other than a function call"
+
+
+_BY_STOP = {Stop.CUT_OFF: Unusable.CUT_OFF, Stop.FILTERED: Unusable.REFUSED}
+_BY_STOP |= dict.fromkeys((Stop.FAILED, Stop.UNCLEAR), Unusable.HALF_WRITTEN)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class JudgedReply:
+    messages: list[Json]
+    answer: str | None  # None while the model has more to do
+    flaw: Unusable | None
+
+
+def judged(reply: ModelReply) -> JudgedReply:
+    flaw, goes_on = _BY_STOP.get(reply.stop), bool(reply.calls) or (reply.stop is Stop.PAUSED and not reply.is_empty)
+    if not all(call.is_function for call in reply.calls):
+        flaw = flaw or Unusable.UNANSWERABLE
+    elif any(stops_halfway(call.arguments) for call in reply.calls):
+        flaw = flaw or Unusable.HALF_WRITTEN
+    elif not (goes_on or reply.text.strip()):
+        flaw = flaw or Unusable.EMPTY
+    return JudgedReply(messages=reply.messages, answer=None if goes_on else reply.text, flaw=flaw)
+
+
+def format_named(api: str) -> Format:
+    if api not in FORMATS:
+        raise SettingsError(f"api must be one of {', '.join(FORMATS)}, not {api!r}.")
+    return FORMATS[api]
 
 
 def spoken_by(client: object) -> list[str]:
     """The client's formats, the default first."""
-    found = [name for name, turns in TURNS.items() if hasattr(client, turns.sdk_resource.partition(".")[0])]
+    found = [name for name, format in FORMATS.items() if hasattr(client, format.sdk_resource.partition(".")[0])]
     if not found:
         raise SettingsError(f"A run needs an OpenAI or Anthropic client, not a {type(client).__name__}.")
     return found
 
 
-def as_reply(body: Json) -> Reply | None:
-    return next((turns.read_reply(body) for turns in TURNS.values() if turns.is_response(body)), None)
+def as_reply(body: Json) -> JudgedReply | None:
+    return next((judged(format.parse_reply(body)) for format in FORMATS.values() if format.is_reply(body)), None)
+
+
+def user_message(text: str) -> Json:
+    return FORMATS["chat"].user_message(text)
+
+
+def is_message(message: Json) -> bool:
+    return any(isinstance(message.get(name), str) for name in ("role", "type"))
+
+
+def read(message: Json) -> Entry:
+    """By the first format that can read it. A run's messages do not say which is theirs."""
+    return next((entry for _, entry in _readings(message)), Entry(role="assistant"))
 
 
 def calls_in(message: Json) -> tuple[str | None, list[ToolCall]]:
-    """A message's calls, and the format that they show it to have."""
-    return next(((name, calls) for name, turns in TURNS.items() if (calls := turns.calls_in(message))), (None, []))
+    """A message's function calls, and the format that they show it to have."""
+    found = ((name, [call for call in entry.calls if call.is_function]) for name, entry in _readings(message))
+    return next(((name, calls) for name, calls in found if calls), (None, []))
 
 
 def results_in(message: Json) -> list[ToolResult]:
-    return [result for turns in TURNS.values() for result in turns.results_in(message)]
+    return next((entry.results for _, entry in _readings(message) if entry.results), [])
+
+
+def arguments_of(call: ToolCall) -> Any:
+    """Malformed ones stay text. Some servers send nothing for a call that has none."""
+    with suppress(ValueError, RecursionError):
+        return parsed if (parsed := loads(call.arguments.strip() or "{}")) is not None else {}
+    return call.arguments
+
+
+def result_messages(format: Format, results: Sequence[tuple[ToolCall, str, bool]]) -> list[Json]:
+    """Each result is its call, its text, and whether it failed."""
+    return format.join_results(
+        [
+            format.result(call, f"Error: {text}" if failed and not format.flags_failed_results else text, failed=failed)
+            for call, text, failed in results
+        ]
+    )
+
+
+def _readings(message: Json) -> Iterator[tuple[str, Entry]]:
+    for name, format in FORMATS.items():
+        try:
+            entry = format.read(message)
+        except (InvalidRequest, *MISSHAPEN):
+            continue
+        yield name, entry

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from contextkeel.jsonio import Json, as_text, dumps, loads
-from contextkeel.runs.drivers import Invoke, Steps
+from contextkeel.runs.drivers import Invoke, RunSteps
 from contextkeel.runs.errors import RunError, ToolError
 from contextkeel.runs.open_run import OpenRun
 from contextkeel.runs.progress import Call
@@ -30,7 +30,7 @@ def result_entry(call: Call, value: object, *, failed: bool = False) -> Json:
     return {"kind": "result", "position": call.position, "text": _as_result(value), "failed": failed}
 
 
-def settle_calls(run: OpenRun, tools: Mapping[str, Tool]) -> Steps[None]:
+def settle_calls(run: OpenRun, tools: Mapping[str, Tool]) -> RunSteps[None]:
     while call := run.progress.next_call:
         try:
             tool = _tool_for(call, tools)
@@ -54,7 +54,7 @@ def _arguments(tool: Tool, call: Call) -> Json:
     return tool.bind(loads(dumps(call.arguments)))
 
 
-def _settle(run: OpenRun, tool: Tool, call: Call) -> Steps[Json]:
+def _settle(run: OpenRun, tool: Tool, call: Call) -> RunSteps[Json]:
     """The entry for the call's result. If it raises and its check finds no effect, it gets one more attempt."""
     errors: list[Exception] = []
     while True:
@@ -77,7 +77,7 @@ class _Interrupted(Exception):
         self.error = error
 
 
-def _attempt(run: OpenRun, tool: Tool, call: Call) -> Steps[Json]:
+def _attempt(run: OpenRun, tool: Tool, call: Call) -> RunSteps[Json]:
     yield from run.record({"kind": "intent", "position": call.position, "key": _key_of(run, call)})
     try:
         return result_entry(call, (yield from _invoke(run, tool.function, tool, call)))
@@ -96,7 +96,7 @@ def _attempt(run: OpenRun, tool: Tool, call: Call) -> Steps[Json]:
         raise
 
 
-def _check(run: OpenRun, tool: Tool, call: Call, cause: Exception | None) -> Steps[Any]:
+def _check(run: OpenRun, tool: Tool, call: Call, cause: Exception | None) -> RunSteps[Any]:
     """The call's result, or `None` if it is safe to run again."""
     how = f"It was interrupted by {call.error}" if call.error else "It started, but no result was recorded"
     if not tool.check:
@@ -112,7 +112,7 @@ def _check(run: OpenRun, tool: Tool, call: Call, cause: Exception | None) -> Ste
     return found
 
 
-def _invoke(run: OpenRun, function: Function, tool: Tool, call: Call) -> Steps[Any]:
+def _invoke(run: OpenRun, function: Function, tool: Tool, call: Call) -> RunSteps[Any]:
     token = _key.set(_key_of(run, call))
     try:
         return (yield Invoke(partial(function, **_arguments(tool, call))))

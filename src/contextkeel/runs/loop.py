@@ -10,14 +10,14 @@ from typing import Any
 
 import msgspec
 
-from contextkeel.dialects.replies import WIRES
-from contextkeel.dialects.turns import Flaw, Reply, Turns, user_message
 from contextkeel.errors import SettingsError
 from contextkeel.events import Event, overhearing
+from contextkeel.formats import Format
 from contextkeel.jsonio import Json, dumps, loads
 from contextkeel.runs import formats
-from contextkeel.runs.drivers import Invoke, Steps, doing
+from contextkeel.runs.drivers import Invoke, RunSteps, doing
 from contextkeel.runs.errors import RunError
+from contextkeel.runs.formats import JudgedReply, Unusable
 from contextkeel.runs.ledger import settle_calls
 from contextkeel.runs.open_run import OpenRun
 from contextkeel.runs.progress import Progress
@@ -58,14 +58,14 @@ class Task:
         except TypeError as error:
             raise SettingsError(f"The options of complete go into the request, but {error}.") from None
 
-    def turns(self, progress: Progress) -> Turns:
+    def format(self, progress: Progress) -> Format:
         spoken = formats.spoken_by(self.client)
-        turns = formats.turns_named(self.api or (progress.api if progress.api in spoken else None) or spoken[0])
-        if turns.name not in spoken:
-            raise SettingsError(f"A {type(self.client).__name__} client cannot use api={turns.name!r}.")
-        if progress.step and progress.api not in (None, turns.name):
-            raise RunError(f"Run {progress.id!r} is in the {progress.api} format, and cannot go on in {turns.name}.")
-        return turns
+        format = formats.format_named(self.api or (progress.api if progress.api in spoken else None) or spoken[0])
+        if format.name not in spoken:
+            raise SettingsError(f"A {type(self.client).__name__} client cannot use api={format.name!r}.")
+        if progress.step and progress.api not in (None, format.name):
+            raise RunError(f"Run {progress.id!r} is in the {progress.api} format, and cannot go on in {format.name}.")
+        return format
 
     def entries(self, progress: Progress, api: str) -> list[Json]:
         """What this call adds to the journal: nothing, when it only resumes."""
@@ -78,7 +78,7 @@ class Task:
         system = self.system if "system" in new else progress.system
         task = {"kind": "task", "api": api, "model": self.model, "system": system, "given": given}
         if self.prompt and "prompt" in new:
-            return [task, {"kind": "messages", "messages": [user_message(self.prompt)]}]
+            return [task, {"kind": "messages", "messages": [formats.user_message(self.prompt)]}]
         return [task]
 
     def _refuse_to_ignore(self, progress: Progress, new: set[str]) -> None:
@@ -94,17 +94,18 @@ class Task:
 class Loop:
     def __init__(self, run: OpenRun, task: Task, tools: Mapping[str, Tool], wrap: Callable[[Any], Any]) -> None:
         self._run, self._progress, self._task, self._tools = run, run.progress, task, tools
-        self._turns = turns = task.turns(run.progress)
+        self._format = format = task.format(run.progress)
         self._options = task.body_options()
-        turns.check_options(self._options)
-        self._acts_remotely = WIRES[turns.name].acts_on_server(self._options)
-        self._schemas = [turns.tool_schema(each.name, each.description, each.parameters) for each in tools.values()]
-        create = attrgetter(turns.sdk_resource)(wrap(task.client)).with_raw_response.create
+        if unfit := [name for name in format.fields_unfit_for_runs if self._options.get(name)]:
+            raise SettingsError(f"A run keeps the history and reads whole replies, so it cannot take {unfit[0]}.")
+        self._acts_remotely = format.acts_on_server(self._options)
+        self._schemas = [format.tool_schema(each.name, each.description, each.parameters) for each in tools.values()]
+        create = attrgetter(format.sdk_resource)(wrap(task.client)).with_raw_response.create
         self._create = partial(create, **{name: task.options[name] for name in task.options.keys() & _SDK_OPTIONS})
         self._cuts: list[Json] = []
 
-    def complete(self) -> Steps[str]:
-        if entries := self._task.entries(self._progress, self._turns.name):
+    def complete(self) -> RunSteps[str]:
+        if entries := self._task.entries(self._progress, self._format.name):
             yield from self._run.record(*entries)
         while self._progress.answer is None:
             yield from settle_calls(self._run, self._tools)
@@ -116,28 +117,28 @@ class Loop:
                 self._run.emit("run_finished")
         return self._progress.answer
 
-    def _whole_reply(self) -> Steps[Reply]:
+    def _whole_reply(self) -> RunSteps[JudgedReply]:
         reply = yield from self._ask(self._options)
         if reply.flaw and not self._acts_remotely and (options := self._second_try(reply.flaw)) is not None:
             reply = yield from self._ask(options)
         if reply.flaw:
-            advice = " Raise the cap, or ask for less with run.add." if reply.flaw is Flaw.CUT_OFF else ""
+            advice = " Raise the cap, or ask for less with run.add." if reply.flaw is Unusable.CUT_OFF else ""
             yield from self._stop(f"the model's reply {reply.flaw}, and was not used.{advice}")
         return reply
 
-    def _second_try(self, flaw: Flaw) -> Json | None:
-        if flaw is Flaw.CUT_OFF:
-            return self._turns.with_more_room(self._options)
-        return self._options if flaw in (Flaw.HALF_WRITTEN, Flaw.EMPTY) else None
+    def _second_try(self, flaw: Unusable) -> Json | None:
+        if flaw is Unusable.CUT_OFF:
+            return self._format.with_more_room(self._options)
+        return self._options if flaw in (Unusable.HALF_WRITTEN, Unusable.EMPTY) else None
 
-    def _ask(self, options: Json) -> Steps[Reply]:
+    def _ask(self, options: Json) -> RunSteps[JudgedReply]:
         if self._progress.asking:
             raise self._run.paused(None, "A request that allowed such tools got no whole reply.")
         arguments = yield from doing(partial(self._sdk_arguments, options))
         if self._acts_remotely:
             yield from self._record({"kind": "asking", "open": True})
         try:
-            return self._turns.read_reply((yield from self._send(arguments)))
+            return formats.judged(self._format.parse_reply((yield from self._send(arguments))))
         except Exception as error:
             status = getattr(error, "status_code", None)
             if self._acts_remotely and status in range(400, 500) and status != 408:
@@ -151,10 +152,11 @@ class Loop:
 
     def _sdk_arguments(self, options: Json) -> Json:
         progress = self._progress
-        request = self._turns.request(self._task.model, progress.system, progress.messages, self._schemas, options)
-        return self._turns.sdk_arguments(_sendable(request))
+        request = self._format.new_request(self._task.model, progress.system, progress.messages, options)
+        request["tools"] = [*self._schemas, *(options.get("tools") or ())]
+        return self._format.sdk_arguments(_sendable(request))
 
-    def _send(self, arguments: Json) -> Steps[Any]:
+    def _send(self, arguments: Json) -> RunSteps[Any]:
         async def send_async() -> Any:
             return await self._create(**arguments)
 
@@ -163,18 +165,18 @@ class Loop:
             response = yield Invoke(send_async if self._task.is_async else partial(self._create, **arguments))
         finally:
             overhearing.reset(token)
-        return loads(response.http_response.content)
+        return response.http_response.content
 
     def _note_cut(self, event: Event) -> None:
         if event.kind == "cut":
             data = {name: value for name, value in event.data.items() if isinstance(value, str | int | float)}
             self._cuts.append({"kind": "cut", "data": data})
 
-    def _record(self, entry: Json) -> Steps[None]:
+    def _record(self, entry: Json) -> RunSteps[None]:
         cuts, self._cuts = self._cuts, []
         yield from self._run.record(*cuts, entry)
 
-    def _stop(self, why: str) -> Steps[None]:
+    def _stop(self, why: str) -> RunSteps[None]:
         yield from self._record({"kind": "stopped", "reason": why})
         raise self._run.stopped(why)
 

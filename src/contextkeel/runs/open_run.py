@@ -8,7 +8,7 @@ from threading import RLock, Thread, current_thread
 from contextkeel.effects import Work
 from contextkeel.events import Events, Target
 from contextkeel.jsonio import Json, as_text, dumps, loads
-from contextkeel.runs.drivers import Steps
+from contextkeel.runs.drivers import RunSteps
 from contextkeel.runs.errors import RunError, RunPaused, RunStopped
 from contextkeel.runs.journal import Journal
 from contextkeel.runs.progress import Call
@@ -45,7 +45,7 @@ class OpenRun:
             raise RunError(f"Run {self.progress.id!r} is closed. Open it again to change it.")
         self.journal.require_sound()
 
-    def record(self, *entries: Json) -> Steps[None]:
+    def record(self, *entries: Json) -> RunSteps[None]:
         yield Work(partial(self.write, *entries))
 
     def close(self) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from contextkeel.dialects.turns import ToolResult
 from contextkeel.errors import StoreError
+from contextkeel.formats import FORMATS
+from contextkeel.formats.entry import ToolCall
 from contextkeel.jsonio import Json
 from contextkeel.runs import formats
 from contextkeel.runs.state import apply_changes
@@ -87,10 +88,10 @@ class Progress:
 
     def extends_reply(self, message: Json) -> bool:
         untouched = not self.waiting and all(call.status == "not started" for call in self.calls)
-        return untouched and formats.TURNS[str(self.api)].continues_reply(message)
+        return untouched and FORMATS[str(self.api)].results_may_come_late and message.get("role") in (None, "assistant")
 
     def _take_one(self, message: Json) -> None:
-        answered = {result.id for result in formats.results_in(message)} & {call.id for call in self.calls}
+        answered = {result.call_id for result in formats.results_in(message)} & {call.id for call in self.calls}
         if self.calls and not answered and not self.extends_reply(message):
             self.waiting.append(message)
             return
@@ -100,15 +101,15 @@ class Progress:
         if calls and not self.calls:
             self.api, self.step = api, self.step + 1
         for position, call in enumerate(calls, self.calls[-1].position + 1 if self.calls else 0):
-            self.calls.append(Call(position=position, id=call.id, name=call.name, arguments=call.arguments))
+            self.calls.append(Call(position=position, id=call.id, name=call.name, arguments=formats.arguments_of(call)))
 
     def _close_if_answered(self) -> list[Json]:
         """Add the result messages once every call has its result. Gives the messages that were waiting for that."""
         if self.next_call:
             return []
         if self.calls:
-            results = [ToolResult(id=call.id, text=call.result, failed=call.failed) for call in self.calls]
-            self.messages += formats.TURNS[str(self.api)].result_messages(results)
+            results = [(ToolCall(call.id, call.name, ""), call.result, call.failed) for call in self.calls]
+            self.messages += formats.result_messages(FORMATS[str(self.api)], results)
         released, self.calls, self.waiting = self.waiting, [], []
         return released
 

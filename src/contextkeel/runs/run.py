@@ -10,7 +10,7 @@ from contextkeel.errors import KeelError, SettingsError, StoreError
 from contextkeel.events import Events
 from contextkeel.jsonio import Json
 from contextkeel.runs import changes, formats
-from contextkeel.runs.drivers import Steps, adrive, doing, drive
+from contextkeel.runs.drivers import RunSteps, adrive, doing, drive
 from contextkeel.runs.errors import RunError
 from contextkeel.runs.ledger import settle_calls
 from contextkeel.runs.loop import Loop, Task
@@ -156,8 +156,8 @@ class Run:
 
     def tool_schemas(self, api: str = "chat") -> list[Json]:
         """The tools, and `recall`, as a request in the format `api` lists them."""
-        turns = formats.turns_named(api)
-        return [turns.tool_schema(each.name, each.description, each.parameters) for each in self._tools.values()]
+        format = formats.format_named(api)
+        return [format.tool_schema(each.name, each.description, each.parameters) for each in self._tools.values()]
 
     def wrap(self, client: C) -> C:
         """Like `keel.wrap`, with cuts kept in this run's store."""
@@ -178,7 +178,7 @@ class Run:
             raise RunError(f"Run {self.id!r} is not open. Use `with keel.run(...) as run:`, or `async with`.")
         return self._opened
 
-    def _open(self, loop_thread: threading.Thread | None) -> Steps[None]:
+    def _open(self, loop_thread: threading.Thread | None) -> RunSteps[None]:
         if self._opened and not self._opened.is_closed:
             raise RunBusy(f"Run {self.id!r} is already open.")
         self._opened = None
@@ -203,7 +203,7 @@ class Run:
             if not earlier_error:
                 raise
 
-    def _alone(self, steps: Steps[T]) -> Steps[T]:
+    def _alone(self, steps: RunSteps[T]) -> RunSteps[T]:
         self._run.require_writable()
         if not self._busy.acquire(blocking=False):
             raise RunBusy(f"Run {self.id!r} is in the middle of another call.")
@@ -212,14 +212,14 @@ class Run:
         finally:
             self._busy.release()
 
-    def _complete(self, task: Task) -> Steps[str]:
+    def _complete(self, task: Task) -> RunSteps[str]:
         loop = yield from doing(lambda: Loop(self._run, task, self._tools, self._wrap))
         return (yield from loop.complete())
 
-    def _change(self, make_entries: Callable[..., list[Json]], *arguments: Any) -> Steps[None]:
+    def _change(self, make_entries: Callable[..., list[Json]], *arguments: Any) -> RunSteps[None]:
         yield from self._run.record(*make_entries(self._run.progress, *arguments))
 
-    def _call_tools(self) -> Steps[list[Json]]:
+    def _call_tools(self) -> RunSteps[list[Json]]:
         before = len(self._run.progress.messages)
         yield from settle_calls(self._run, self._tools)
         return self._run.progress.messages[before:]

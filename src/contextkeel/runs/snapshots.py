@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from contextkeel.dialects.turns import is_from_model
 from contextkeel.jsonio import Json
 from contextkeel.runs.changes import checked_messages
 from contextkeel.runs.errors import RunError
@@ -114,7 +113,7 @@ def _progress_of(snapshot: Snapshot) -> Progress:
     vars(progress).update({name: getattr(snapshot, name) for name in _COPIED}, api=api)
     lines = list(snapshot.calls)
     progress.calls = [_with_outcome(call, lines) for call in progress.calls]
-    if progress.calls or not progress.messages or not is_from_model(progress.messages[-1]):
+    if progress.calls or not progress.messages or progress.messages[-1].get("role") != "assistant":
         progress.answer = None
     return progress
 

@@ -146,6 +146,8 @@ class Provider(Rules):
         return Fault(status=400, message=wording.format(limit=limit, used=request.tokens))
 
     def _note(self, request: Request) -> None:
+        if request.method == "GET" and request.path in routes.LOCAL_SERVER_PAGES:
+            return
         with self._lock:
             self.request_count += 1
             self.refused_count += bool(request.problems)

@@ -8,6 +8,7 @@ from contextkeel.jsonio import Json, loads
 from contextkeel.testing.rules import Rules
 from contextkeel.testing.script import Request
 
+LOCAL_SERVER_PAGES = ("/api/ps", "/api/v1/models")  # contextkeel asks whether this is Ollama or LM Studio
 _MODELS = re.compile(r"/models(?:/(.+))?$")
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
@@ -28,7 +29,7 @@ def identify(request: Request) -> None:
     request.body = body if isinstance(body, dict) else {}
     deployment = _DEPLOYMENT.search(path)
     request.model = deployment[1] if deployment else str(request.body.get("model") or "")
-    if request.method == "GET" and (models := _MODELS.search(path)):
+    if request.method == "GET" and path not in LOCAL_SERVER_PAGES and (models := _MODELS.search(path)):
         request.route, request.model = "models", models[1] or ""
     elif request.method == "POST" and path.endswith(("/chat/completions", "/messages", "/responses")):
         request.route = "reply"

@@ -1,4 +1,4 @@
-"""Drives an exchange under asyncio, over any HTTP client. `contextkeel.recovery.exchange` says how to use it."""
+"""Drives an exchange under asyncio, over any HTTP client. `contextkeel.exchange.flow` says how to use it."""
 
 import asyncio
 import logging
@@ -6,8 +6,20 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any, Protocol
 
-from contextkeel.effects import Await, Work
-from contextkeel.recovery.steps import Background, Close, Head, LinkError, Read, Respond, Send, Sleep, Step, Steps
+from contextkeel.effects import (
+    Await,
+    Background,
+    Close,
+    Effect,
+    Head,
+    LinkError,
+    Read,
+    Respond,
+    Send,
+    Sleep,
+    Steps,
+    Work,
+)
 from contextkeel.transport.alarm import Alarm
 
 logger = logging.getLogger("contextkeel")
@@ -60,7 +72,7 @@ async def _call(step: Read | Send, link: AsyncLink, alarm: Alarm) -> Head | byte
         raise LinkError("the upstream sent nothing in time", timed_out=True) from None
 
 
-async def _perform(step: Step, link: AsyncLink, new_link: Callable[[], AsyncLink]) -> Any:
+async def _perform(step: Effect, link: AsyncLink, new_link: Callable[[], AsyncLink]) -> Any:
     match step:
         case Close():
             await link.close()

@@ -11,10 +11,10 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any, NoReturn
 
-from contextkeel.dialects.replies import wire_for
+from contextkeel.effects import LinkError, Respond, Steps
 from contextkeel.errors import SettingsError
-from contextkeel.recovery.routes import Call
-from contextkeel.recovery.steps import LinkError, Respond, Steps
+from contextkeel.exchange.request import ClientRequest
+from contextkeel.formats import format_at
 from contextkeel.transport import other_routes
 from contextkeel.transport.alarm import Alarm
 from contextkeel.transport.async_driver import drive
@@ -28,7 +28,7 @@ _given_up: ContextVar[tuple[int, Exception] | None] = ContextVar("given_up", def
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:
-    exchange: Callable[[Call], Steps[None]]
+    exchange: Callable[[ClientRequest], Steps[None]]
     tenant: Callable[[], str]
     inner: Any
     owner: object = None
@@ -63,11 +63,11 @@ class ProtectedClient:
     def build_request(self, *arguments: Any, **options: Any) -> Any:
         return self.binding.inner.build_request(*arguments, **options)
 
-    def _call(self, request: Any) -> Call | None:
+    def _call(self, request: Any) -> ClientRequest | None:
         if getattr(self, "is_closed", False):
             raise RuntimeError("Cannot send a request, as the client has been closed.")
-        wire = wire_for(request.method, request.url.path)
-        if wire is None or not isinstance(request.stream, self._library.ByteStream):
+        format = format_at(request.method, request.url.path)
+        if format is None or not isinstance(request.stream, self._library.ByteStream):
             return None
         pairs = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in request.headers.raw)
         headers: dict[str, str] = {}
@@ -79,15 +79,15 @@ class ProtectedClient:
             raise last[1]
         timeout_s = request.extensions.get("timeout", {}).get("read") or math.inf
         tenant = self.binding.tenant()
-        return Call(
-            wire=wire, url=str(request.url), headers=headers, body=body, tenant=tenant, read_timeout_s=timeout_s
+        return ClientRequest(
+            format=format, url=str(request.url), headers=headers, body=body, tenant=tenant, read_timeout_s=timeout_s
         )
 
-    def _give_up(self, error: LinkError, call: Call, request: Any) -> NoReturn:
+    def _give_up(self, error: LinkError, asked: ClientRequest, request: Any) -> NoReturn:
         kind = self._library.ReadTimeout if error.timed_out else self._library.RemoteProtocolError
         cause = error.__cause__
         raised = cause if isinstance(cause, self._library.RequestError) else kind(str(error), request=request)
-        _given_up.set((hash(call.body), raised))
+        _given_up.set((hash(asked.body), raised))
         raise raised from raised.__cause__
 
     def _response(self, respond: Respond, request: Any, began: float, stream: Any) -> Any:
@@ -102,15 +102,15 @@ class ProtectedClient:
 class _SyncClient(ProtectedClient):
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         inner, library, began = self.binding.inner, self._library, time.monotonic()
-        if (call := self._call(request)) is None:
+        if (asked := self._call(request)) is None:
             send = partial(inner.send, request, stream=stream, **options)
             return other_routes.send(send, request, library, self.binding.other_retries)
         driver = Driver(partial(HttpxLink, library, inner, request, options, self.binding.sign))
-        outputs = driver.outputs(self.binding.exchange(call))
+        outputs = driver.outputs(self.binding.exchange(asked))
         try:
             respond = next(outputs)
         except LinkError as error:
-            self._give_up(error, call, request)
+            self._give_up(error, asked, request)
         assert isinstance(respond, Respond)
         if respond.body is not None:
             outputs.close()
@@ -132,15 +132,15 @@ class _SyncClient(ProtectedClient):
 class _AsyncClient(ProtectedClient):
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         inner, library, began = self.binding.inner, self._library, time.monotonic()
-        if (call := self._call(request)) is None:
+        if (asked := self._call(request)) is None:
             send = partial(inner.send, request, stream=stream, **options)
             return await other_routes.asend(send, request, library, self.binding.other_retries)
         new_link = partial(AsyncHttpxLink, library, inner, request, options, self.binding.sign)
-        outputs = drive(self.binding.exchange(call), new_link)
+        outputs = drive(self.binding.exchange(asked), new_link)
         try:
             respond = await anext(outputs)
         except LinkError as error:
-            self._give_up(error, call, request)
+            self._give_up(error, asked, request)
         assert isinstance(respond, Respond)
         if respond.body is not None:
             await outputs.aclose()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from contextkeel.recovery.steps import Head, LinkError, Send
+from contextkeel.effects import Head, LinkError, Send
 from contextkeel.transport.watchdog import Watchdog
 
 _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")

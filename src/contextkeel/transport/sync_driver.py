@@ -5,8 +5,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, Protocol
 
-from contextkeel.effects import Await, Work
-from contextkeel.recovery.steps import Background, Close, Head, Read, Respond, Send, Sleep, Step, Steps
+from contextkeel.effects import Await, Background, Close, Effect, Head, Read, Respond, Send, Sleep, Steps, Work
 
 logger = logging.getLogger("contextkeel")
 
@@ -56,7 +55,7 @@ class Driver:
         self._stopped.set()
         self._link.interrupt()
 
-    def _perform(self, step: Step) -> Any:
+    def _perform(self, step: Effect) -> Any:
         match step:
             case Read():
                 return self._link.read(step.timeout_s)

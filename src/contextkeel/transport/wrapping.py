@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from contextkeel.effects import Steps
 from contextkeel.errors import SettingsError
-from contextkeel.recovery.routes import Call, check_fallbacks
-from contextkeel.recovery.steps import Steps
+from contextkeel.exchange.request import ClientRequest
+from contextkeel.exchange.routes import check_fallbacks
+from contextkeel.profiles.counting import load_vocabulary
 from contextkeel.settings import Fallback
-from contextkeel.tokens.counting import load_vocabulary
 from contextkeel.transport.clients import Binding, ProtectedClient, protected_client
 
 C = TypeVar("C")
 _OWN_WIRE_FORMAT = {"AnthropicBedrock", "AnthropicVertex"}
-Exchange = Callable[[Call], Steps[None]]
+Exchange = Callable[[ClientRequest], Steps[None]]
 
 
 def wrap(
@@ -30,7 +31,7 @@ def wrap(
             f"{type(client).__name__} rewrites requests for a cloud's own API, which contextkeel cannot protect. "
             "Use Anthropic, AnthropicAWS, AnthropicBedrockMantle or a gateway that offers /v1/messages."
         )
-    check_fallbacks(fallbacks, anthropic="anthropic" in sdks)
+    check_fallbacks(fallbacks, sdks.pop())
     load_vocabulary()
     inner, retries = sdk_client._client, sdk_client.max_retries
     if isinstance(inner, ProtectedClient):  # two layers would multiply their retries

@@ -1,11 +1,11 @@
 """What notes must pass before they go into a record."""
 
 import re
+from dataclasses import dataclass
 
 from contextkeel.compaction.record.values import is_small_talk, terms_of
 from contextkeel.compaction.search import as_written
-from contextkeel.effects import Answer
-from contextkeel.tokens.counting import count
+from contextkeel.profiles.counting import count
 
 # Some chat templates write the opening tag themselves.
 _THINKING = re.compile(r"\A(?:.*?</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
@@ -22,9 +22,19 @@ _LONGEST_REFUSAL = 300
 _STATEMENT = re.compile(r"(?<=\D[.!?;] )|(?<=\w\d[.!?;] )|(?<=\S\W\d[.!?;] )|(?<=[。！？；])")
 # Long numbers, and words with a digit, an underscore, an @ or a file's ending. Counts, prices and "and/or" are not.
 _IDENTIFIER = re.compile(r"\d{5,}$|\d+(?:-\d+){2,}$|(?=.*[A-Za-z])(?=.{4})(?:.*[\d_@]|.*\w\w\.[a-z]{1,4}$)")
+_NUMBER = re.compile(r"[a-z]*+\d[a-z\d]++|[a-z]++\d")
 _MEASURE = re.compile(
     r"\d{1,4}(?:[.:]\d+)*(?:st|nd|rd|th|[ap]m|-[a-z-]+|[a-z]{1,3})$|\d{1,4}-\d\d?-(?:\d\d?|\d{4})$", re.IGNORECASE
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str = ""
+    cut_off: bool = False
+    called_tool: bool = False
+    failure: str | None = None  # a failure's kind
+    limit: int | None = None  # the window that an overflow error stated
 
 
 def fault_in(answer: Answer, instruction: str, most_tokens: int) -> str | None:
@@ -54,10 +64,16 @@ def without_thinking(text: str) -> str:
     return _THINKING.sub("", text).strip().encode(errors="replace").decode()
 
 
-def grounded(notes: str, history: str) -> tuple[str, int]:
-    """`notes` without the statements that hold an identifier which `history` lacks, and how many those were."""
-    history = as_written(history).casefold()
-    unknown = {term for term in set(terms_of(notes)) if not _is_known(term, history)}
+def grounded(notes: str, history: str, prompt: str) -> tuple[str, int]:
+    """`notes` without the statements that hold an identifier which the request lacks, and how many those were.
+
+    A number that only the prompt has goes too. The prompt is always sent, and another user's may differ in just that.
+    """
+    history, prompt = as_written(history).casefold(), as_written(prompt).casefold()
+    terms, whole = set(terms_of(notes)), f"{prompt}\n{history}"
+    unknown = {term for term in terms if not _is_known(term, whole)}
+    numbers = {term: _NUMBER.findall(term.casefold()) for term in terms}
+    unknown |= {t for t in terms if any(_stands_in(n, prompt) and not _stands_in(n, history) for n in numbers[t])}
     lines, dropped = [], 0
     for line in notes.splitlines():
         statements = _STATEMENT.split(line)

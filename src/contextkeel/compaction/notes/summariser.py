@@ -9,16 +9,20 @@ from contextvars import copy_context
 from dataclasses import dataclass, replace
 
 from contextkeel.compaction.notes import checks, prompts
-from contextkeel.effects import Answer, Ask, Await, Steps
+from contextkeel.compaction.notes.checks import Answer
+from contextkeel.effects import Await, Steps
 from contextkeel.jsonio import Json
+from contextkeel.profiles.counting import count
 from contextkeel.settings import Settings
-from contextkeel.tokens.counting import count
 
 MOST_CALLS = 20
 ASKED_SHARE = 0.75  # models overshoot a length that they are asked for
 MORE_OUTPUT = 4000  # on the retry: a model may have spent its output on reasoning
 _BAD_REPLIES = ("cut_off", "empty", "tool_call", "too_long")
 _SAYS_TOO_LARGE = re.compile(r"(?i)context(?! deadline)|too (?:long|large|big|many tokens)|过长|超过")
+
+AskModel = Callable[[Json, float], Steps[Answer]]
+"""Sends a request to the conversation's upstream, with a timeout in seconds. A failure is an `Answer` too."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +32,7 @@ class Question:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Room:
+class NotesRoom:
     given: int  # the input's tokens
     notes: int
     output: int  # the most that the window leaves
@@ -36,7 +40,8 @@ class Room:
 
 
 class Summariser:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ask: AskModel | None) -> None:
+        self._ask = ask
         self._function = settings.summarizer if callable(settings.summarizer) else None
         self._prompt = settings.notes.prompt
         self._deadline = time.monotonic() + settings.notes.timeout_s
@@ -50,7 +55,9 @@ class Summariser:
     def instruction(self, tokens: int) -> str:
         return prompts.instruction(self._prompt, int(tokens * ASKED_SHARE))
 
-    def ask(self, phrase: Callable[[Question], str | Json], room: Room, *, shows_tools: bool = False) -> Steps[Answer]:
+    def ask(
+        self, phrase: Callable[[Question], str | Json], room: NotesRoom, *, shows_tools: bool = False
+    ) -> Steps[Answer]:
         """Checked notes, or a failure. `phrase` gives a prompt for the user's function, or else a request."""
         question = Question(instruction=self.instruction(room.notes), output_tokens=min(2 * room.notes, room.output))
         while True:
@@ -71,9 +78,11 @@ class Summariser:
         if (seconds := self._deadline - time.monotonic()) <= 0:
             return Answer(failure="timeout")
         self.usage["calls"] += 1
-        answer: Answer = (
-            (yield from self._call_function(asked, seconds)) if isinstance(asked, str) else (yield Ask(asked, seconds))
-        )
+        if isinstance(asked, str):
+            answer = yield from self._call_function(asked, seconds)
+        else:
+            assert self._ask
+            answer = yield from self._ask(asked, seconds)
         if not answer.failure:  # a refused request is not billed
             self.usage["input_tokens"] += given
             self.usage["output_tokens"] += count(answer.text)

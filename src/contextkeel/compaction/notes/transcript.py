@@ -7,7 +7,7 @@ from contextkeel.compaction.record.frame import call_line, defused
 from contextkeel.compaction.search import as_written
 from contextkeel.compaction.shorten import shorten
 from contextkeel.compaction.shorten.data import fair_share
-from contextkeel.tokens.counting import count, fitting_prefix
+from contextkeel.profiles.counting import count, fitting_prefix
 
 SMALLEST_PASSAGE = 40
 PACKING = 0.85

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from contextkeel.compaction.cut import Cut
-from contextkeel.compaction.material import Material
+from contextkeel.compaction.index import CutIndex
 from contextkeel.compaction.notes import checks, prompts
-from contextkeel.compaction.notes.summariser import Question, Room, Summariser
+from contextkeel.compaction.notes.checks import Answer
+from contextkeel.compaction.notes.summariser import AskModel, NotesRoom, Question, Summariser
 from contextkeel.compaction.notes.transcript import Chunk, chunks
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.view import View, build_view
-from contextkeel.dialects import parts
-from contextkeel.dialects.replies import WIRES
-from contextkeel.effects import Answer, Steps, Work
+from contextkeel.effects import Steps, Work
 from contextkeel.events import Events
+from contextkeel.formats import parts
 from contextkeel.jsonio import Json
+from contextkeel.profiles.counting import MESSAGE_TOKENS, count
 from contextkeel.settings import Settings
-from contextkeel.tokens.counting import MESSAGE_TOKENS, count
 
 SMALLEST_NOTES = 40
 MOST_CHUNKS = 16
@@ -44,9 +44,18 @@ class Written:
 class NoteWriter:
     """One attempt at notes of at most `tokens`. `window` is the conversation's, or its budget where none is known."""
 
-    def __init__(self, settings: Settings, events: Events, material: Material, tokens: int, window: int | None) -> None:
-        self._settings, self._events, self._material = settings, events, material
-        self._conversation, self._summariser = material.conversation, Summariser(settings)
+    def __init__(
+        self,
+        settings: Settings,
+        events: Events,
+        cut_index: CutIndex,
+        tokens: int,
+        window: int | None,
+        ask: AskModel | None,
+    ) -> None:
+        self._settings, self._events, self._cut_index = settings, events, cut_index
+        self._conversation, self._summariser = cut_index.conversation, Summariser(settings, ask)
+        self._is_online = ask is not None
         self._tokens = min(tokens, settings.notes.max_tokens)
         window = window if settings.summarizer == "same" and not settings.notes.window else None
         budget = (settings.budget if window and not settings.window else None) or 0
@@ -56,14 +65,14 @@ class NoteWriter:
             self._window = int(self._window * WINDOW_PER_BUDGET)
         self._omitted = 0
 
-    def write(self, previous: Cut | None, start: int, online: bool) -> Steps[Written]:
+    def write(self, previous: Cut | None, start: int) -> Steps[Written]:
         """Notes on at least the messages before `start`."""
         earlier = Written(previous.notes, previous.notes_cover) if previous and previous.notes else Written()
-        unseen = [passage for passage in self._material.passages if earlier.covers <= passage.index < start]
-        new = [passage for passage in unseen if passage not in self._material.request]
+        unseen = [passage for passage in self._cut_index.passages if earlier.covers <= passage.index < start]
+        new = [passage for passage in unseen if passage not in self._cut_index.request]
         kept = replace(earlier, is_behind=bool(new)) if count(earlier.text) <= self._tokens else Written()
         summarizer = self._settings.summarizer
-        if not summarizer or not (online or callable(summarizer)) or self._tokens < SMALLEST_NOTES or not new:
+        if not summarizer or not (self._is_online or callable(summarizer)) or self._tokens < SMALLEST_NOTES or not new:
             return kept
         answer, covers = _NO_ROOM, start
         if summarizer == "same":
@@ -88,9 +97,9 @@ class NoteWriter:
     def _on_cached_prefix(self, previous: Cut | None, first_new: int, start: int) -> Steps[tuple[Answer, int]]:
         """Ask after the messages of the last request, which the provider has cached, or else after those being cut."""
         conversation = self._conversation
-        if WIRES[conversation.dialect.name].acts_on_server(conversation.request):
+        if conversation.format.acts_on_server(conversation.request):
             return _NO_ROOM, start  # an approval or a paused call in the prefix would make the provider act again
-        spans, least = self._material.spans, previous.start if previous else 0
+        spans, least = self._cut_index.spans, previous.start if previous else 0
         last_reply = next((span.start for span in reversed(spans) if span.role == "assistant"), 0)
         # A newest step that is cut stands in the record itself, so the notes need not wait for it.
         suffices = last_reply >= start or (last_reply == spans[-1].start and first_new < last_reply)
@@ -101,20 +110,20 @@ class NoteWriter:
                 return (yield from self._summariser.ask(phrase, room, shows_tools=True)), stop
         return _NO_ROOM, start
 
-    def _room_after(self, view: View) -> Room | None:
+    def _room_after(self, view: View) -> NotesRoom | None:
         """Shorter notes on the cached prefix beat longer ones on a transcript, which costs ten times as much."""
         given = view.tokens + MESSAGE_TOKENS + count(self._summariser.instruction(self._tokens))
-        thinking = self._conversation.dialect.thinking_budget(self._conversation.request)
+        thinking = self._conversation.format.thinking_budget(self._conversation.request)
         output = int(SPARE_SHARE * (self._window - given - thinking))
         if output < max(SMALLEST_NOTES, self._tokens // 3):
             return None
         return self._room(given, min(self._tokens, output), output)
 
     def _after_prefix(self, view: View, stop: int, question: Question) -> Json:
-        conversation, dialect = self._conversation, self._conversation.dialect
+        conversation, format = self._conversation, self._conversation.format
         mark = next(filter(None, map(parts.cache_mark, conversation.messages[stop:])), None)
-        history = [*view.history, dialect.user_message(question.instruction, (), mark)]
-        return dialect.notes_request(conversation.request, history, question.output_tokens)
+        history = [*view.history, format.user_message(question.instruction, (), mark)]
+        return format.notes_request(conversation.request, history, question.output_tokens)
 
     def _on_transcript(self, earlier: str, passages: list[Passage]) -> Steps[Answer]:
         """Ask chunk by chunk, each time with the notes so far. After a refusal, the rest is split again."""
@@ -159,18 +168,18 @@ class NoteWriter:
         if not isinstance(summarizer, str):
             return prompt
         model = conversation.target.model if summarizer == "same" else summarizer
-        return conversation.dialect.plain_request(conversation.request, model, prompt, question.output_tokens)
+        return conversation.format.plain_request(conversation.request, model, prompt, question.output_tokens)
 
-    def _room(self, given: int, notes: int, output: int) -> Room:
+    def _room(self, given: int, notes: int, output: int) -> NotesRoom:
         retry_output = sys.maxsize if self._window_is_assumed else output
-        return Room(given=given, notes=notes, output=output, retry_output=retry_output)
+        return NotesRoom(given=given, notes=notes, output=output, retry_output=retry_output)
 
     def _grounded(self, notes: str) -> tuple[str, int]:
-        conversation, dialect = self._conversation, self._conversation.dialect
-        known = [
-            dialect.system_text(conversation.request),
+        conversation, format = self._conversation, self._conversation.format
+        prompt = [
+            format.system_text(conversation.request),
             *(conversation.entry(index).text for index in range(conversation.head)),
-            *map(parts.string, dialect.schemas(conversation.request)),
-            *(passage.searchable for passage in self._material.passages),
+            *map(parts.string, format.schemas(conversation.request)),
         ]
-        return checks.grounded(notes, "\n".join(known))
+        history = "\n".join(passage.searchable for passage in self._cut_index.passages)
+        return checks.grounded(notes, history, "\n".join(prompt))

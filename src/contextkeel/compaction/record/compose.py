@@ -10,7 +10,7 @@ from contextkeel.compaction.record.rendering import render
 from contextkeel.compaction.record.selection import Selection
 from contextkeel.compaction.record.values import spoken_terms
 from contextkeel.compaction.record.weights import weigh
-from contextkeel.tokens.counting import count
+from contextkeel.profiles.counting import count
 
 OVERSHOOT = 1.05  # sizes are estimated while choosing: choose a little more, then trim by the true count
 

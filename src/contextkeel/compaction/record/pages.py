@@ -22,7 +22,7 @@ from contextkeel.compaction.record.values import (
 )
 from contextkeel.compaction.shorten import shorten
 from contextkeel.memo import Memo
-from contextkeel.tokens.counting import count_each
+from contextkeel.profiles.counting import count_each
 
 LONGEST_PASSAGE = 400_000  # characters; a longer one is shortened before it is outlined
 REMEMBERED_CHARACTERS = 2_000_000

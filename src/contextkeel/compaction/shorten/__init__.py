@@ -7,9 +7,10 @@ from contextkeel.compaction.markers import omitted
 from contextkeel.compaction.outlines.embedded import parse_json, to_json
 from contextkeel.compaction.shorten.data import Pruner
 from contextkeel.compaction.shorten.text import clip, error_lines, readable
-from contextkeel.tokens.counting import count
+from contextkeel.profiles.counting import count, fitting_prefix
 
 MOST_CHARACTERS_PER_TOKEN = 12
+MARK_TOKENS = 20
 
 
 def shorten(text: str, max_tokens: int, handle: str = "") -> str:
@@ -27,6 +28,12 @@ def shorten(text: str, max_tokens: int, handle: str = "") -> str:
     plain = _as_text(text)
     errors = error_lines(plain)
     return _largest_that_fits(lambda size: clip(plain, errors, size, handle), max_tokens) or omitted(len(text), handle)
+
+
+def keep_start(text: str, max_tokens: int, handle: str = "") -> str:
+    """Like `shorten`, without any parser."""
+    start = fitting_prefix(text[: MOST_CHARACTERS_PER_TOKEN * max_tokens], max(1, max_tokens - MARK_TOKENS))
+    return text if start == text else f"{start}\n{omitted(len(text) - len(start), handle)}"
 
 
 def _as_text(text: str) -> str:

@@ -1,0 +1,1 @@
+"""The path of one request. `flow.py` reads from top to bottom."""

@@ -1,0 +1,131 @@
+"""Where a request may go: to its own upstream, then to each fallback with only the credentials meant for it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from contextkeel.effects import Send
+from contextkeel.errors import SettingsError
+from contextkeel.events import Target
+from contextkeel.exchange.request import ClientRequest, credential_hash
+from contextkeel.formats import FORMATS, Format
+from contextkeel.jsonio import Json, without
+from contextkeel.settings import Fallback
+
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "openai-organization", "openai-project")
+_PROTOCOL_HEADERS = ("content-type", "accept", "accept-encoding", "user-agent")
+_PROTOCOL_PARAMETERS = ("api-version", "beta", "alt")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Route:
+    format: Format
+    url: str
+    headers: Mapping[str, str]
+    target: Target
+    fallback: Fallback | None = None
+    other_origin: bool = False
+    quirks: frozenset[str] = frozenset()
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+    def for_model(self, model: str) -> "Route":
+        if model == self.target.model:
+            return self
+        url = self.format.url_for_model(self.url, model)
+        return replace(self, url=url, target=replace(self.target, upstream=_base_url(self.format, url), model=model))
+
+    def post(
+        self, request: Json, timeout_s: float | None, *, body: bytes | None = None, is_first: bool = False
+    ) -> Send:
+        """`body` is the client's own. Only that, or a first attempt, may go under the client's idempotency key."""
+        url, data = self.format.addressed(self.url, request) if body is None else (self.url, body)
+        send = replace(self.get(url, timeout_s), method="POST", body=data)
+        return replace(send, headers=self.headers) if is_first or body is not None else send
+
+    def get(self, url: str, timeout_s: float | None) -> Send:
+        return Send(
+            method="GET",
+            url=url,
+            headers=without(dict(self.headers), "idempotency-key"),
+            body=b"",
+            timeout_s=timeout_s,
+            own_credentials=self.other_origin or bool(self.fallback and self.fallback.api_key),
+            other_origin=self.other_origin,
+        )
+
+
+def routes(asked: ClientRequest, model: str, fallbacks: Sequence[Fallback]) -> Iterator[Route]:
+    format = asked.format
+    target = _target(asked, asked.url, asked.headers, model or format.model_in(asked.url))
+    yield Route(format=format, url=asked.url, headers=asked.headers, target=target)
+    for fallback in fallbacks:
+        other_origin = _origin(fallback.base_url or asked.url) != _origin(asked.url)
+        url = format.url_for_model(_fallback_url(asked, fallback, other_origin), fallback.model)
+        headers = _fallback_headers(asked, fallback, url, other_origin)
+        yield Route(
+            format=format,
+            url=url,
+            headers=headers,
+            target=_target(asked, url, headers, fallback.model),
+            fallback=fallback,
+            other_origin=other_origin,
+            quirks=format.quirks_of_fallback(fallback.model, model, not other_origin),
+        )
+
+
+def check_fallbacks(fallbacks: Sequence[Fallback], provider: str | None = None) -> None:
+    """`provider` says whose kind of client they are to serve, where that is known."""
+    for fallback in fallbacks:
+        if fallback.base_url is None:
+            continue
+        if _origin(fallback.base_url) is None:
+            raise SettingsError(f"the base_url of fallback {fallback.model!r} must be an http:// or https:// URL")
+        known = [format for format in FORMATS.values() if format.is_known_base(urlsplit(fallback.base_url))]
+        if provider and known and all(format.provider != provider for format in known):
+            raise SettingsError(
+                f"the base_url of fallback {fallback.model!r} is that of an API in {known[0].provider}'s style, but "
+                f"the client speaks {provider}'s. A fallback must speak the same wire format as the primary."
+            )
+
+
+def _target(asked: ClientRequest, url: str, headers: Mapping[str, str], model: str) -> Target:
+    is_larger = asked.format.asks_for_larger_window(headers)
+    return Target(asked.tenant, _base_url(asked.format, url), model, credential_hash(url, headers), is_larger)
+
+
+@lru_cache(maxsize=256)
+def _base_url(format: Format, url: str) -> str:
+    """Without the endpoint, and without the parts that may hold a key."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{format.base_path(parts.path) or ''}"
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    try:
+        parts = urlsplit(url)
+        default_port = {"http": 80, "https": 443}[parts.scheme]
+        return (parts.scheme, parts.hostname, parts.port or default_port) if parts.hostname else None
+    except (KeyError, ValueError):
+        return None
+
+
+def _fallback_url(asked: ClientRequest, fallback: Fallback, other_origin: bool) -> str:
+    if fallback.base_url is None:
+        return asked.url
+    base, primary = urlsplit(fallback.base_url), urlsplit(asked.url)
+    inherited = [pair for pair in parse_qsl(primary.query) if not other_origin or pair[0] in _PROTOCOL_PARAMETERS]
+    query = urlencode(dict(inherited + parse_qsl(base.query)))
+    return base._replace(path=asked.format.path_under(base, primary.path), query=query).geturl()
+
+
+def _fallback_headers(asked: ClientRequest, fallback: Fallback, url: str, other_origin: bool) -> dict[str, str]:
+    harmless = (*_PROTOCOL_HEADERS, *asked.format.protocol_headers)
+    headers = {name: value for name, value in asked.headers.items() if not other_origin or name in harmless}
+    if fallback.api_key is None:
+        return headers
+    name, value = asked.format.key_header(fallback.api_key, urlsplit(url), headers)
+    return {**without(headers, *_KEY_HEADERS), name: value}

@@ -1,0 +1,27 @@
+"""What all the exchanges of one `Keel` share."""
+
+import logging
+from dataclasses import dataclass, field
+
+from contextkeel.compaction.fitter import Fitter
+from contextkeel.events import Events, Target
+from contextkeel.formats.reply import Usage
+from contextkeel.memo import Memo
+from contextkeel.profiles.store import ProfileStore
+from contextkeel.recovery.clock import Clock
+from contextkeel.settings import Settings
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Services:
+    settings: Settings
+    fitter: Fitter
+    profiles: ProfileStore
+    events: Events
+    clock: Clock
+    last_targets: Memo[Target, Target] = field(default_factory=lambda: Memo(4000))  # where `fit` takes a request to go
+
+    def report_usage(self, target: Target, purpose: str, usage: Usage | None, estimate: int | None) -> None:
+        """Where the provider gave no figures, the input is our estimate."""
+        figures = usage._asdict() if usage else {"input_tokens": estimate, "output_tokens": None, "cached_tokens": None}
+        self.events.emit("usage", target, logging.DEBUG, purpose=purpose, **figures, estimated=usage is None)

@@ -1,0 +1,92 @@
+"""Our own calls to the conversation's upstream."""
+
+import re
+
+from contextkeel.compaction.notes.checks import Answer
+from contextkeel.effects import Close, Head, LinkError, Steps
+from contextkeel.exchange import tracing
+from contextkeel.exchange.reading import StreamWatch, read_refusal
+from contextkeel.exchange.routes import Route
+from contextkeel.exchange.services import Services
+from contextkeel.formats.reply import ModelReply, Stop
+from contextkeel.jsonio import Json
+from contextkeel.recovery.error_text import error_text
+from contextkeel.recovery.failed_attempt import FailedAttempt, broken_link
+from contextkeel.recovery.failure import Kind
+from contextkeel.streaming.relay import Relay
+
+_MOST_FORMS = 3
+_MOST_FAILURES = 6
+_LEAST_TIMEOUT_S = 0.01
+_MOST_EVENTS_PER_TOKEN = 8
+_NAMES_STREAMING = re.compile(r"\bstream|include_usage")
+
+
+class SideCalls:
+    def __init__(self, services: Services, route: Route, given_window: int | None) -> None:
+        self._services, self._route, self._format, self._given_window = services, route, route.format, given_window
+        self._failures = 0
+
+    def ask_for_notes(self, request: Json, timeout_s: float) -> Steps[Answer]:
+        if self._failures >= _MOST_FAILURES:  # each of a request's cuts would otherwise try as many again
+            return Answer(failure="gave_up")
+        outcome = yield from self._ask(request, timeout_s, "notes")
+        if isinstance(outcome, FailedAttempt):
+            self._failures += 1
+            return Answer(failure=outcome.kind.value, limit=outcome.failure.limit)
+        failure = Kind.CONTENT_FILTER.value if outcome.stop is Stop.FILTERED else None
+        return Answer(outcome.text, outcome.stop is Stop.CUT_OFF, called_tool=bool(outcome.calls), failure=failure)
+
+    def count(self, text: str, timeout_s: float) -> Steps[int]:
+        """The server's own count of a request that holds `text` alone, or 0."""
+        request = self._format.plain_request({}, self._route.target.model, text, 1)
+        outcome = yield from self._ask(request, timeout_s, "counting")
+        return outcome.usage.input_tokens if isinstance(outcome, ModelReply) and outcome.usage else 0
+
+    def _ask(self, request: Json, timeout_s: float, purpose: str) -> Steps[ModelReply | FailedAttempt]:
+        """Streamed, so that no idle limit ends it. A server that names what it dislikes is asked again without that."""
+        format, services = self._format, self._services
+        route = self._route.for_model(format.model(request) or self._route.target.model)
+        quirks, streams = route.quirks | services.profiles.profile(route.target, self._given_window).quirks, True
+        deadline = services.clock.now() + timeout_s
+        with tracing.of_side_call(format, request, route.target, purpose):
+            for _ in range(_MOST_FORMS):
+                adapted = format.adapted(request, quirks) if quirks else request
+                outcome = yield from self._send(format.streamed(adapted) if streams else adapted, route, deadline)
+                if isinstance(outcome, ModelReply):
+                    services.report_usage(route.target, purpose, outcome.usage, estimate=None)
+                    break
+                error = error_text(outcome.body) if outcome.kind in (Kind.BAD_REQUEST, Kind.INVALID_HISTORY) else ""
+                if streams and _NAMES_STREAMING.search(error):
+                    streams = False
+                elif (quirk := format.quirk_named_by(error)) and quirk not in quirks:
+                    quirks |= {quirk}
+                else:
+                    break
+        return outcome
+
+    def _send(self, request: Json, route: Route, deadline: float) -> Steps[ModelReply | FailedAttempt]:
+        relay, now = Relay(self._format, request, buffered=True), self._services.clock.now
+        try:
+            head: Head = yield route.post(request, max(deadline - now(), _LEAST_TIMEOUT_S))
+            if head.status >= 300:
+                outcome: ModelReply | FailedAttempt = yield from read_refusal(
+                    head, max(deadline - now(), _LEAST_TIMEOUT_S)
+                )
+            else:
+                watch = StreamWatch(relay=relay, head=head, now=now, deadline=deadline, stall_s=None)
+                outcome = yield from _read_to_end(watch, self._format.output_cap(request) or 0)
+        except LinkError as error:
+            outcome = broken_link(error, None)
+        yield Close()
+        return outcome
+
+
+def _read_to_end(watch: StreamWatch, cap: int) -> Steps[ModelReply | FailedAttempt]:
+    relay = watch.relay
+    while not relay.ended:
+        if failed := (yield from watch.advance()):
+            return failed
+        if not relay.ended and relay.progress > _MOST_EVENTS_PER_TOKEN * cap + 8:  # the server ignores the cap
+            return ModelReply(text=relay.reply.text, stop=Stop.CUT_OFF)
+    return relay.reply
