@@ -30,7 +30,7 @@ from contextkeel.compaction.conversation import Reader
 from contextkeel.profiles.counting import REPLY_TOKENS, count, fitting_prefix
 from contextkeel.report.logs import read_logs
 from contextkeel.report.prices import RELATIVE, Charge
-from contextkeel.report.replay import Script, Tally
+from contextkeel.report.replay import Recording, Tally
 
 METHOD = """\
 All figures are percentages. lost, broken: of the steps over the budget whose logged reply needed a value from the
@@ -290,7 +290,7 @@ def read_families(corpus, limit):
     families, reader = defaultdict(list), Reader()
     for path in sorted(corpus.glob("*.jsonl.gz")):
         family = path.name.removesuffix(".jsonl.gz").partition("-")[0]
-        families[family] += (Script(log, reader) for log in islice(read_logs(str(path), "chat"), limit))
+        families[family] += (Recording(log, reader) for log in islice(read_logs(str(path), "chat"), limit))
     return families
 
 

@@ -3,10 +3,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 import contextkeel
+from contextkeel.formats import FORMATS
+from contextkeel.formats.entry import Role
 
 SOURCE = Path(contextkeel.__file__).parent
 # A package imports only itself and those after it.
@@ -68,6 +71,89 @@ def test_imports_point_one_way(part):
 def test_shared_modules_import_no_package(part):
     assert (SOURCE / f"{part}.py").exists(), "a new package needs its place in ORDER"
     assert not imported_by(part) & {*ORDER}
+
+
+# Our own documents use some of the same words. Each package may use these, and no others.
+USAGE = {"input_tokens", "output_tokens", "cached_tokens"}  # of events and reports
+OUR_OWN_KEYS = {
+    "cli": {"system", "tools", "message", "text", "name", "conversation"},  # findings
+    "report": {"format", "id", "name", "model", "messages", "text", "summary", "conversation"},  # findings, snapshots
+    "runs": {"format", "id", "name", "title", "model", "system", "prompt", "messages"}  # the journal, JSON Schema
+    | {"text", "failed", "error", "reason", "data", "extra_body"},
+    "proxy": {"store", "results", "model", "status", "input", "output"},  # settings, health, metrics
+    "launch": {"id"},  # the agents' settings
+    "events": {"model"},
+    "exchange": {"model"},  # an event's
+    "compaction": {"system", "messages", "file", "summary"},  # sources of tokens, a strategy's name
+    "profiles": {"data", "id", "name", "model"},  # servers' lists of models
+    "recovery": {"model", "context", "token", "input", "output", "part"},  # words in an error's text
+    "transport": {"stream"},  # an option of httpx
+}
+
+
+def strings(nodes):
+    return [node for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+
+
+def keys_in(tree):
+    """What is read or written as a key, or listed under a name such as `cap_fields`."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Dict(keys=keys):
+                yield from keys
+            case (
+                ast.Subscript(slice=key)
+                | ast.Call(func=ast.Attribute(attr="get" | "pop" | "setdefault"), args=[key, *_])
+            ):
+                yield key
+            case ast.Call(func=ast.Name(id="without"), args=keys):
+                yield from keys
+            case (
+                ast.AnnAssign(target=ast.Name(id=name), value=value)
+                | ast.Assign(targets=[ast.Name(id=name)], value=value)
+            ):
+                yield from ast.walk(value) if value and "field" in name.lower() else ()
+
+
+def looked_for(tree):
+    return (
+        node.left
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.In | ast.NotIn)
+    )
+
+
+WIRE_FIELDS = {
+    key.value for file in (SOURCE / "formats").rglob("*.py") for key in strings(keys_in(ast.parse(file.read_bytes())))
+} - {*FORMATS, *get_args(Role)} | {"system"}
+
+
+def leaks(code, part):
+    """A plain word counts where it is a key. A name such as `tool_calls` or `toolUse` counts anywhere."""
+    tree, foreign = ast.parse(code), WIRE_FIELDS - USAGE - OUR_OWN_KEYS.get(part, set())
+    compounds = [node for node in strings(ast.walk(tree)) if re.search("_|[a-z][A-Z]", node.value)]
+    return {node.value for node in [*strings(keys_in(tree)), *strings(looked_for(tree)), *compounds]} & foreign
+
+
+def test_no_field_name_of_a_wire_format_stands_outside_formats():
+    files = [file for file in SOURCE.rglob("*.py") if part_of(file) not in ("formats", "testing")]
+    found = {str(file.relative_to(SOURCE)): leaks(file.read_bytes(), part_of(file)) for file in files}
+    assert not {file: names for file, names in found.items() if names}, "ask a Format, or extend OUR_OWN_KEYS"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'message["content"]',
+        'message.get("role")',
+        '"choices" in reply',
+        '{**request, "instructions": text}',
+        'without(request, "thinking")',
+        'caps = ("max_completion_tokens",)',
+    ],
+)
+def test_a_field_name_would_be_noticed_in_any_package(code):
+    assert all(leaks(code, part) for part in PARTS)
 
 
 def test_no_pattern_repeats_a_group_possessively():

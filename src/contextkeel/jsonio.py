@@ -41,6 +41,15 @@ def without(mapping: Json, *names: str) -> Json:
     return {name: value for name, value in mapping.items() if name not in names}
 
 
+def merged(*layers: Json) -> Json:
+    """Later layers win. Objects merge key by key, and lists replace."""
+    result: Json = {}
+    for name, value in (item for layer in layers for item in layer.items()):
+        below = result.get(name)
+        result[name] = merged(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    return result
+
+
 def stops_halfway(arguments: str) -> bool:
     """Whether JSON was cut off. Other malformed JSON is the model's mistake, which an agent can tell it about."""
     if not arguments.lstrip().startswith(("{", "[")):

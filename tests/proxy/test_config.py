@@ -75,7 +75,7 @@ def test_a_models_section_merges_tables_and_replaces_lists(load):
 def test_a_model_takes_its_own_section_or_else_the_longest_pattern(load):
     config = load("".join(f'[models."{name}"]\n' for name in ("gpt*", "gpt-4*", "gpt-4o", "*[1m]")))
     models = ("gpt-4o", "gpt-4o-mini", "gpt-5", "opus[1m]", "llama-1", "")
-    assert [config.profile(model) for model in models] == ["gpt-4o", "gpt-4*", "gpt*", "*[1m]", "", ""]
+    assert [config.section_for(model) for model in models] == ["gpt-4o", "gpt-4*", "gpt*", "*[1m]", "", ""]
 
 
 def test_flags_outrank_the_environment_which_outranks_the_file(load):

@@ -6,7 +6,7 @@ from histories import History, filler
 
 from contextkeel.compaction.conversation import Reader
 from contextkeel.report.logs import read_logs
-from contextkeel.report.replay import Script
+from contextkeel.report.replay import Recording
 
 RESULT = '{"customer": "Mei", "payment": "card_7731", "hotel": "北京饭店", "state": "delivered"}'
 
@@ -14,7 +14,7 @@ RESULT = '{"customer": "Mei", "payment": "card_7731", "hotel": "北京饭店", "
 def last_moment(folder, arguments, kept):
     history = History(system="Refunds go through desk_42.").user("Refund me.").step("find", {}, RESULT)
     history.say(filler(400)).user("Go on.").call([("z", "refund", arguments)])
-    script = Script(next(read_logs(str(save(folder, history.request)))), Reader())
+    script = Recording(next(read_logs(str(save(folder, history.request)))), Reader())
     return list(script.replay(lambda messages: [messages[0], {"role": "user", "content": kept}], 300))[-1]
 
 

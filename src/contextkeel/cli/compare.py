@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from contextkeel.cli.options import AsJson, Files, Format, Html, Model, Price
+from contextkeel.cli.options import AsJson, Files, FormatOption, Html, Model, PriceOption
 from contextkeel.cli.output import check_target, json_bytes, silence_events, write_atomically, write_out
 from contextkeel.errors import SettingsError
 
@@ -25,12 +25,12 @@ def compare(
     budget: Annotated[int | None, typer.Option(help="Input tokens; else room for a third of each history.")] = None,
     save: Annotated[str | None, typer.Option(metavar="PERCENT", help="Find the budget that saves this much.")] = None,
     model: Model = None,
-    price: Price = None,
+    price: PriceOption = None,
     notes_model: Annotated[str | None, typer.Option(help="Also try notes, written by this model.")] = None,
     base_url: Annotated[
         str | None, typer.Option(metavar="URL", help=f"Where the notes model is. Its key is read from {KEY_VARIABLE}.")
     ] = None,
-    format: Format = None,
+    format: FormatOption = None,
     as_json: AsJson = False,
     html: Html = None,
 ) -> None:
@@ -65,7 +65,7 @@ def _replay(
     from contextkeel.report.advice import recommend
     from contextkeel.report.comparison import Watcher
     from contextkeel.report.exhibits import Exhibits
-    from contextkeel.report.replay import Moment, Script
+    from contextkeel.report.replay import Moment, Recording
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -77,12 +77,12 @@ def _replay(
 
         advice = recommend(comparison, target, stage) if target else None
         budget = budget or (advice["budget"] if advice else None)
-        exhibits = Exhibits(comparison.scripts if with_exhibits else [], budget)
+        exhibits = Exhibits(comparison.recordings if with_exhibits else [], budget)
         advance = stage("Replaying", len(comparison.contenders))
 
-        def watch(script: Script, strategy: str, moment: Moment) -> None:
-            advance(script, strategy, moment)
-            exhibits.watch(script, strategy, moment)
+        def watch(recording: Recording, strategy: str, moment: Moment) -> None:
+            advance(recording, strategy, moment)
+            exhibits.watch(recording, strategy, moment)
 
         return {**comparison.findings(budget, watch), "advice": advice}, exhibits.data()
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from contextkeel.cli.options import File, Format
+from contextkeel.cli.options import File, FormatOption
 from contextkeel.cli.output import check_target, json_bytes, one_line, silence_events, write_atomically, write_out
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def fit(
     budget: Annotated[int | None, typer.Option(help="The most input tokens to send.")] = None,
     window: Annotated[int | None, typer.Option(help="The model's window; else from the catalogue.")] = None,
     strategy: Annotated[str, typer.Option(help="record, truncate, anchor, score or summary.")] = "record",
-    format: Format = None,
+    format: FormatOption = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="PATH", help="Write the JSON here.")] = None,
 ) -> None:
     """Print a request as it would be sent, and what was cut."""

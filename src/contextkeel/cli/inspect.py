@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from contextkeel.cli.options import AsJson, Files, Format, Html, Model, Price
+from contextkeel.cli.options import AsJson, Files, FormatOption, Html, Model, PriceOption
 from contextkeel.cli.output import check_target, json_bytes, write_atomically, write_out
 
 
@@ -13,8 +13,8 @@ def inspect(
     files: Files,
     window: Annotated[int | None, typer.Option(help="The model's window; else from the catalogue.")] = None,
     model: Model = None,
-    price: Price = None,
-    format: Format = None,
+    price: PriceOption = None,
+    format: FormatOption = None,
     as_json: AsJson = False,
     html: Html = None,
 ) -> None:

@@ -9,9 +9,9 @@ LOG_HELP = "A request body, a list of messages, JSON Lines of either, or an expo
 
 File = Annotated[str, typer.Argument(metavar="FILE", help=LOG_HELP)]
 Files = Annotated[list[str], typer.Argument(metavar="FILE...", help=LOG_HELP)]
-Format = Annotated[str | None, typer.Option(help="chat, anthropic or responses; else told from the log.")]
+FormatOption = Annotated[str | None, typer.Option(help="chat, anthropic or responses; else told from the log.")]
 Model = Annotated[str | None, typer.Option(help="Take prices and the window from this model, not the log's.")]
-Price = Annotated[
+PriceOption = Annotated[
     str | None,
     typer.Option(
         metavar="IN,OUT[,READ[,WRITE]]", help="US dollars per million tokens: input, output, cache read, cache write."

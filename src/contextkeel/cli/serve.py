@@ -10,6 +10,7 @@ from contextkeel.errors import KeelError
 
 
 def serve(
+    context: typer.Context,
     upstream: Annotated[str | None, typer.Option(metavar="URL", help="The base URL that clients used before.")] = None,
     host: Annotated[
         str | None,
@@ -37,23 +38,12 @@ def serve(
 
     A flag outranks its variable (CONTEXTKEEL_BUDGET for --budget), which outranks the file.
     """
+    from contextkeel.jsonio import without
     from contextkeel.proxy.config_loading import load_config
 
     try:
         from contextkeel.proxy.server import serve as run_server
     except ModuleNotFoundError as error:
         raise KeelError(f"serve needs an extra: pip install '.[proxy]' in contextkeel's clone ({error}).") from None
-    flags = {
-        "upstream": upstream,
-        "host": host,
-        "port": port,
-        "window": window,
-        "budget": budget,
-        "strategy": strategy,
-        "summarizer": summarizer,
-        "store": store,
-        "workers": workers,
-        "shadow": shadow or None,
-    }
-    given = {name: value for name, value in flags.items() if value is not None}
-    run_server(load_config(given, os.environ, config, no_summary=no_summary))
+    flags = {name: value for name, value in context.params.items() if value is not None and value is not False}
+    run_server(load_config(without(flags, "config", "no_summary"), os.environ, config, no_summary=no_summary))

@@ -29,6 +29,7 @@ class Format(ABC):
     provider: ClassVar[str] = "openai"  # whose format it is, as OpenTelemetry names them
     endpoint: ClassVar[str]
     protocol_headers: ClassVar[tuple[str, ...]] = ()  # they hold no secret, and any server of the format needs them
+    clients_add_version: ClassVar[bool] = False  # its base URLs leave out the /v1
     sdk_resource: ClassVar[str]  # where `create` is on the official client
     history_field: ClassVar[str] = "messages"
     system_field: ClassVar[str | None] = None
@@ -135,6 +136,10 @@ class Format(ABC):
 
     @abstractmethod
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json: ...
+
+    def with_tools(self, request: Json, schemas: Sequence[Json]) -> Json:
+        """`request` with these from `tool_schema`, before its own."""
+        return {**request, "tools": [*schemas, *(request.get("tools") or ())]}
 
     def acts_on_server(self, request: Json) -> bool:
         """Whether sending `request` twice could do something twice."""

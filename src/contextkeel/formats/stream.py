@@ -78,6 +78,10 @@ class StreamParser(ABC):
         except (ValueError, RecursionError):
             return StreamEvent(EventKind.ERROR, raw)
 
+    def is_end_marker(self, raw: bytes) -> bool:
+        """For a frame seen alone, without those before it."""
+        return self.framing.data_of(raw) == b"[DONE]" or self.read(raw).kind is EventKind.END
+
     @abstractmethod
     def read_event(self, event: Json, raw: bytes) -> StreamEvent: ...
 

@@ -38,15 +38,6 @@ def parse_json(text: str, source: str) -> Json:
     return _parse(text, source, "JSON", _json_with_comments)
 
 
-def merged(*layers: Json) -> Json:
-    """Later layers win. Tables merge key by key."""
-    result: Json = {}
-    for layer in layers:
-        for name, value in layer.items():
-            result[name] = merged(table(result, name), value) if isinstance(value, dict) else value
-    return result
-
-
 def table(settings: Json, *path: str) -> Json:
     """Empty where the path leads to none."""
     for name in path:

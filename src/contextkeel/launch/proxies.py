@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from contextkeel.errors import SettingsError
+from contextkeel.proxy.activity import Activity
 from contextkeel.proxy.config import ProxyConfig
 from contextkeel.proxy.server import listen
-from contextkeel.proxy.tally import Tally
 from contextkeel.proxy.worker import serving
 
 HOST = "127.0.0.1"
@@ -22,8 +22,8 @@ _T = TypeVar("_T")
 class Proxies:
     """They share a thread, which leaves the main one to the client's signals."""
 
-    def __init__(self, config: ProxyConfig, tally: Tally) -> None:
-        self._config, self._tally = config, tally
+    def __init__(self, config: ProxyConfig, activity: Activity) -> None:
+        self._config, self._activity = config, activity
         self._ports: dict[str, int] = {}
         self._running, self._loop = AsyncExitStack(), asyncio.new_event_loop()
         self._thread = Thread(target=self._loop.run_forever, daemon=True)
@@ -53,7 +53,7 @@ class Proxies:
 
     async def _start(self, config: ProxyConfig) -> int:
         listener = self._running.enter_context(listen(config))
-        await self._running.enter_async_context(serving(config, listener, tally=self._tally))
+        await self._running.enter_async_context(serving(config, listener, activity=self._activity))
         return int(listener.getsockname()[1])
 
     def _await(self, work: Coroutine[Any, Any, _T]) -> _T:

@@ -15,10 +15,10 @@ from contextkeel.launch.child import run_in_terminal
 from contextkeel.launch.clients import client_for
 from contextkeel.launch.command import Command
 from contextkeel.launch.proxies import HOST, Proxies
+from contextkeel.proxy.activity import Activity
 from contextkeel.proxy.config import ProxyConfig
 from contextkeel.proxy.config_loading import load_config
 from contextkeel.proxy.log import log_to
-from contextkeel.proxy.tally import Tally
 from contextkeel.stores import default_store_path
 
 
@@ -28,18 +28,18 @@ def run(name: str, arguments: list[str], *, budget: int | None, config_file: Pat
     if program is None:
         advice = f"Install it with: {client.install}" if client.install else "Check its name, and your PATH."
         raise KeelError(f"{name} is not installed, or cannot be run. {advice}")
-    config, tally = _config(budget, config_file), Tally()
+    config, activity = _config(budget, config_file), Activity()
     log = _open_log()
     log_to(log, shadow=config.shadow)
     logging.captureWarnings(True)
-    with TemporaryDirectory(prefix="contextkeel-") as scratch, Proxies(config, tally) as proxies:
+    with TemporaryDirectory(prefix="contextkeel-") as scratch, Proxies(config, activity) as proxies:
         command = Command(program, list(arguments), dict(os.environ), Path(scratch), proxies.in_front_of)
         client.redirect(command)
         _keep_off_outbound_proxies(command.environment)
         status = run_in_terminal([program, *command.arguments], command.environment)
-    tally.close()
+    activity.close()
     with suppress(OSError):  # the terminal may have been closed
-        print(f"contextkeel: {_summary(tally)} Log: {log.name}", file=sys.stderr)
+        print(f"contextkeel: {_summary(activity)} Log: {log.name}", file=sys.stderr)
     return status
 
 
@@ -66,10 +66,10 @@ def _keep_off_outbound_proxies(environment: dict[str, str]) -> None:
         environment[name] = hosts if hosts == "*" else f"{hosts},{HOST}".lstrip(",")
 
 
-def _summary(tally: Tally) -> str:
-    if not tally.requests:
+def _summary(activity: Activity) -> str:
+    if not activity.requests:
         return "no request for a model was protected: the client made none, or went to its provider by another way."
-    figures = {"requests": tally.requests, "cuts": tally.cuts, "recoveries": tally.recoveries}
-    figures |= {"failures": tally.failures} if tally.failures else {}
-    figures |= {"input tokens saved": tally.saved_tokens}
+    figures = {"requests": activity.requests, "cuts": activity.cuts, "recoveries": activity.recoveries}
+    figures |= {"failures": activity.failures} if activity.failures else {}
+    figures |= {"input tokens saved": activity.saved_tokens}
     return ", ".join(f"{name} {value:,}" for name, value in figures.items()) + "."

@@ -9,13 +9,12 @@ from aiohttp import web
 
 from contextkeel.effects import Headers
 from contextkeel.formats import Format
-from contextkeel.formats.stream import EventKind
 from contextkeel.proxy.refusal import Refusal
 
 
-class ClientResponse:
+class Answer:
     def __init__(self, request: web.BaseRequest, format: Format) -> None:
-        self._request, self._format = request, format
+        self._request, self.format = request, format
         self._response: web.StreamResponse | None = None
         self._is_events = False
         self._whole_status: int | None = None
@@ -28,10 +27,8 @@ class ClientResponse:
     @property
     def delivered_status(self) -> int | None:
         """Given once the client has all of its reply. Many hang up at a stream's end marker."""
-        framing = self._format.framing
-        last = [b"", *framing().feed(self._last_data)][-1]
-        has_ended = framing.data_of(last) == b"[DONE]" or self._format.parser().read(last).kind is EventKind.END
-        return 200 if has_ended else self._whole_status
+        last = [b"", *self.format.framing().feed(self._last_data)][-1]
+        return 200 if self.format.parser().is_end_marker(last) else self._whole_status
 
     async def send_whole(self, status: int, headers: Headers, body: bytes) -> web.StreamResponse:
         """Now, and not on the handler's return, which first frees a large parsed history."""
@@ -57,10 +54,10 @@ class ClientResponse:
 
     async def fail(self, refusal: Refusal) -> web.StreamResponse:
         if self._response is None:
-            return refusal.response(self._format)
+            return refusal.response(self.format)
         transport = self._request.transport
         if self._is_events and not self._request.protocol.writing_paused:
-            await self.write(refusal.event(self._format))
+            await self.write(refusal.event(self.format))
         elif transport:
             transport.abort()  # a body that is ended properly would pass as whole
         return self._response
@@ -76,7 +73,7 @@ class ClientResponse:
             keeper.cancel()
 
     async def _keep_alive(self, interval_s: float) -> None:
-        framing = self._format.framing
+        framing = self.format.framing
         with suppress(ConnectionError):
             while self._is_events and framing.keep_alive:
                 if (left_s := self._last_write + interval_s - time.monotonic()) > 0.001:

@@ -12,16 +12,15 @@ from contextkeel.formats import Format, format_at, unspoken_ending
 from contextkeel.jsonio import without
 from contextkeel.keel import Keel
 from contextkeel.proxy import bodies, guard, headers
-from contextkeel.proxy.answer import ClientResponse
+from contextkeel.proxy.activity import Activity
+from contextkeel.proxy.answer import Answer
 from contextkeel.proxy.config import ProxyConfig
+from contextkeel.proxy.forwarding import pass_on, protect
 from contextkeel.proxy.log import logger
 from contextkeel.proxy.metrics import Metrics
-from contextkeel.proxy.passing import pass_on
-from contextkeel.proxy.protecting import protect
 from contextkeel.proxy.refusal import Refusal, likely_format
 from contextkeel.proxy.shadow import Shadow
 from contextkeel.proxy.shutdown import Shutdown
-from contextkeel.proxy.tally import Tally
 from contextkeel.proxy.upstream import BaseUrl
 from contextkeel.recovery.clock import Clock
 
@@ -29,8 +28,10 @@ _CLIENT_LEFT = 499
 
 
 class Proxy:
-    def __init__(self, config: ProxyConfig, session: ClientSession, clock: Clock | None, tally: Tally | None) -> None:
-        self._config, self._session, self._clock, self._tally = config, session, clock, tally
+    def __init__(
+        self, config: ProxyConfig, session: ClientSession, clock: Clock | None, activity: Activity | None
+    ) -> None:
+        self._config, self._session, self._clock, self._activity = config, session, clock, activity
         self._base_url, self._metrics, self._shutdown = BaseUrl(config.upstream), Metrics(), Shutdown()
         self._shadow = Shadow(self._keel, self._metrics.note_event, config.max_body_bytes) if config.shadow else None
         self._keels: dict[str, Keel] = {}
@@ -41,7 +42,7 @@ class Proxy:
         if request.method in ("GET", "HEAD") and request.path in ("/health", "/metrics"):
             return self._own_page(request)
         format, began = format_at(request.method, request.path), time.monotonic()
-        answer, status = ClientResponse(request, format or likely_format(request)), None
+        answer, status = Answer(request, format or likely_format(request)), None
         self._metrics.in_flight.inc()
         try:
             response = await self._answer(request, format, answer)
@@ -80,9 +81,7 @@ class Proxy:
         guard.check_target(request)
         return given
 
-    async def _answer(
-        self, request: web.BaseRequest, format: Format | None, answer: ClientResponse
-    ) -> web.StreamResponse:
+    async def _answer(self, request: web.BaseRequest, format: Format | None, answer: Answer) -> web.StreamResponse:
         try:
             async with self._shutdown.watching():
                 response = await self._forward(request, format, answer)
@@ -97,12 +96,9 @@ class Proxy:
             response.force_close()
         return response
 
-    async def _forward(
-        self, request: web.BaseRequest, format: Format | None, answer: ClientResponse
-    ) -> web.StreamResponse:
+    async def _forward(self, request: web.BaseRequest, format: Format | None, answer: Answer) -> web.StreamResponse:
         given, encoding = self._admit(request), bodies.encoding_of(request)
-        is_anthropic = (format or likely_format(request)).provider == "anthropic"
-        url, outgoing = self._base_url.joined(request.rel_url, is_anthropic=is_anthropic), headers.for_upstream(given)
+        url, outgoing = self._base_url.joined(request.rel_url, answer.format), headers.for_upstream(given)
         if format is None or (encoding and encoding not in bodies.DECOMPRESSORS):
             self._warn_if_chat(request, format)
             await bodies.invite(request)
@@ -130,23 +126,23 @@ class Proxy:
         )
         with (
             answer.as_events(self._config.keep_alive_s) if format.streams(parsed) else nullcontext(),
-            self._tally.watching(asked) if self._tally else nullcontext() as on_accepted,
+            self._activity.watching(asked) if self._activity else nullcontext() as on_accepted,
         ):
             return await protect(self._keel(format.model(parsed)), asked, self._session, answer, on_accepted)
 
     def _note_event(self, event: Event) -> None:
         self._metrics.note_event(event)
-        if self._tally:
-            self._tally.note_event(event)
+        if self._activity:
+            self._activity.note_event(event)
 
     def _keel(self, model: str) -> Keel:
         config = self._config
-        if (profile := config.profile(model)) not in self._keels:
+        if (section := config.section_for(model)) not in self._keels:
             acting = {"store": config.store, "on_event": self._note_event, "clock": self._clock}
             arguments = config.keel_arguments(model)
             arguments.update({"summarizer": None} if config.shadow else acting)
-            self._keels[profile] = Keel(**arguments)
-        return self._keels[profile]
+            self._keels[section] = Keel(**arguments)
+        return self._keels[section]
 
     def _warn_if_chat(self, request: web.BaseRequest, format: Format | None) -> None:
         if format:

@@ -48,7 +48,7 @@ class ProxyConfig:
                 f"host {self.host} is open to other machines, so it needs an access token: set CONTEXTKEEL_ACCESS_TOKEN"
             )
 
-    def profile(self, model: str) -> str:
+    def section_for(self, model: str) -> str:
         """The section for `model`: its own, else the longest pattern that matches, else "" for the defaults."""
         if model in self.models:
             return model
@@ -57,7 +57,7 @@ class ProxyConfig:
 
     def keel_arguments(self, model: str) -> dict[str, Any]:
         """All but `store`, `on_event` and `clock`."""
-        return dict(self.models.get(self.profile(model), self.defaults))
+        return dict(self.models.get(self.section_for(model), self.defaults))
 
 
 @lru_cache(maxsize=64)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from contextkeel.errors import SettingsError
+from contextkeel.jsonio import merged
 from contextkeel.keel import Keel
 from contextkeel.proxy.config import ProxyConfig, is_header_safe
 from contextkeel.proxy.config_keys import KEEL_KEYS, SERVER_KEYS, Table, dotted
@@ -22,7 +23,7 @@ def load_config(
 ) -> ProxyConfig:
     """A model's section outranks all three, being the most specific. Only `no_summary` outranks that."""
     source = file or environment.get(CONFIG_VARIABLE)
-    table = _merged(_merged(from_file(source) if source else {}, from_environment(environment)), flags)
+    table = merged(from_file(source) if source else {}, from_environment(environment), flags)
     if "upstream" not in table:
         raise SettingsError("Give --upstream URL, the base URL that the client used before.")
     server = {name: value for name, value in table.items() if name in SERVER_KEYS}
@@ -31,17 +32,9 @@ def load_config(
     defaults, models = _keel_arguments(shared | forced, environment), {}
     for name, section in table.get("models", {}).items():
         with _blamed_on(f"[{dotted('models', name)}]"):
-            models[name] = _keel_arguments(_merged(shared, section) | forced, environment)
+            models[name] = _keel_arguments(merged(shared, section) | forced, environment)
     server["store"] = _store(server.get("store"))
     return ProxyConfig(**server, defaults=defaults, models=models)
-
-
-def _merged(lower: Table, higher: Table) -> Table:
-    """Tables merge key by key. Lists replace."""
-    return lower | {
-        name: _merged(lower.get(name, {}), value) if isinstance(value, dict) else value
-        for name, value in higher.items()
-    }
 
 
 @contextmanager

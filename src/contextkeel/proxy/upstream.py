@@ -10,6 +10,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from contextkeel.effects import Head, Headers, LinkError, Send
+from contextkeel.formats import Format
 from contextkeel.proxy.config import is_loopback
 from contextkeel.proxy.gathering import Gatherer
 from contextkeel.proxy.headers import end_to_end
@@ -29,10 +30,12 @@ class BaseUrl:
         versions = [bool(_VERSION.fullmatch(segment)) for segment in url.path.rstrip("/").split("/")]
         self._has_version, self._ends_in_version = any(versions), versions[-1]
 
-    def joined(self, target: URL, *, is_anthropic: bool) -> str:
+    def joined(self, target: URL, format: Format) -> str:
         """OpenAI's base URLs hold their version anywhere, as in /v1beta/openai. Anthropic's clients add their own."""
         path = target.raw_path
-        if (self._ends_in_version if is_anthropic else self._has_version) and f"{path}/".startswith("/v1/"):
+        if (self._ends_in_version if format.clients_add_version else self._has_version) and f"{path}/".startswith(
+            "/v1/"
+        ):
             path = path.removeprefix("/v1")
         query = "&".join(filter(None, (self._query, target.raw_query_string)))
         return f"{self._start}{path}?{query}" if query else self._start + path
@@ -54,7 +57,7 @@ def outbound_proxy(scheme: str, host: str) -> str | None:
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-class Link:
+class AiohttpLink:
     """An `AsyncLink`. `silence_s` is its timeout for the calls that the exchange leaves to the HTTP client's own."""
 
     def __init__(

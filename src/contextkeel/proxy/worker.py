@@ -12,10 +12,10 @@ from contextlib import asynccontextmanager, suppress
 from aiohttp import web
 
 from contextkeel.profiles.counting import load_vocabulary
+from contextkeel.proxy.activity import Activity
 from contextkeel.proxy.app import Proxy
 from contextkeel.proxy.config import ProxyConfig
 from contextkeel.proxy.log import log_to
-from contextkeel.proxy.tally import Tally
 from contextkeel.proxy.upstream import open_session
 from contextkeel.recovery.clock import Clock
 
@@ -34,12 +34,12 @@ _LONGEST_HEADER_BYTES = 32768
 
 @asynccontextmanager
 async def serving(
-    config: ProxyConfig, listener: socket.socket, clock: Clock | None = None, tally: Tally | None = None
+    config: ProxyConfig, listener: socket.socket, clock: Clock | None = None, activity: Activity | None = None
 ) -> AsyncIterator[None]:
     """Serves within the block, and shuts down gracefully at its end."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     async with open_session() as session:
-        proxy = Proxy(config, session, clock, tally)
+        proxy = Proxy(config, session, clock, activity)
         server = web.Server(
             proxy.handle,
             handler_cancellation=True,  # a client that leaves ends its upstream call

@@ -14,8 +14,8 @@ _RECORD = Contender("record", "record")
 
 def recommend(comparison: Comparison, target: float, watch: Callable[[str], Watcher]) -> Json:
     """The largest budget found at which `record` saves `target` of the cost, or else the one that saves the most."""
-    high = max(script.turns[-1].charge.input for script in comparison.scripts)
-    floor = max(script.conversation.fixed_tokens for script in comparison.scripts) + LEAST_ROOM
+    high = max(recording.turns[-1].charge.input for recording in comparison.recordings)
+    floor = max(recording.conversation.fixed_tokens for recording in comparison.recordings) + LEAST_ROOM
     full_cost = comparison.cost(comparison.run(OFFLINE[0], high, watch("Pricing the full history")))
     savings: dict[int, float] = {}
 

@@ -12,7 +12,7 @@ from contextkeel.report.faults import unknown_roles
 from contextkeel.report.inspection import CACHING_NOTE, COUNTING_NOTE, FORMAT, merging_notes
 from contextkeel.report.logs import Log
 from contextkeel.report.prices import Charge, Price, pricing_for
-from contextkeel.report.replay import Moment, Script, Tally
+from contextkeel.report.replay import Moment, Recording, Tally
 
 if TYPE_CHECKING:
     from contextkeel.report.note_model import NoteModel
@@ -25,7 +25,7 @@ PROXY_NOTE = (
 )
 COST_NOTE = "Cost is input and output with prompt caching: a cut makes the provider read the rest of the view afresh."
 
-Watcher = Callable[[Script, str, Moment], object]
+Watcher = Callable[[Recording, str, Moment], object]
 
 
 @dataclass(frozen=True)
@@ -53,24 +53,24 @@ class Comparison:
         self, logs: Iterable[Log], *, model: str | None, price: Price | None, notes: "NoteModel | None" = None
     ) -> None:
         reader = Reader()
-        self.scripts, self._model, self._notes = [Script(log, reader) for log in logs], model, notes
+        self.recordings, self._model, self._notes = [Recording(log, reader) for log in logs], model, notes
         self.contenders = OFFLINE + (WITH_NOTES if notes else ())
-        self.turns = sum(len(script.turns) for script in self.scripts)
-        models = [model or script.log.model for script in self.scripts]
+        self.turns = sum(len(recording.turns) for recording in self.recordings)
+        models = [model or recording.log.model for recording in self.recordings]
         self.pricing = pricing_for([*models, *([notes.name] if notes else [])], price)
 
     def run(self, contender: Contender, budget: int | None, watch: Watcher) -> Trial:
         """Without a budget, each conversation gets room for a share of its own history."""
         trial = Trial(contender)
-        for script in self.scripts:
-            limit = budget or script.budget_for(DEFAULT_SHARE)
-            viewer = script.viewer(self._keel(trial, limit)) if contender.strategy else None
-            with script.log.named_in_errors():
-                for moment in script.replay(viewer, limit):
+        for recording in self.recordings:
+            limit = budget or recording.budget_for(DEFAULT_SHARE)
+            viewer = recording.viewer(self._keel(trial, limit)) if contender.strategy else None
+            with recording.log.named_in_errors():
+                for moment in recording.replay(viewer, limit):
                     if self._notes:
                         self._notes.check()
-                    trial.tally.add(moment, self._model or script.log.model)
-                    watch(script, contender.name, moment)
+                    trial.tally.add(moment, self._model or recording.log.model)
+                    watch(recording, contender.name, moment)
         return trial
 
     def cost(self, trial: Trial) -> float:
@@ -79,12 +79,12 @@ class Comparison:
 
     def findings(self, budget: int | None, watch: Watcher) -> Json:
         trials = [self.run(contender, budget, watch) for contender in self.contenders]
-        merged = sum(script.log.earlier_requests for script in self.scripts)
-        misread = {fault.text for script in self.scripts for fault in unknown_roles(script.log)}
+        merged = sum(recording.log.earlier_requests for recording in self.recordings)
+        misread = {fault.text for recording in self.recordings for fault in unknown_roles(recording.log)}
         return {
             "format": FORMAT,
             "unit": self.pricing.unit,
-            "conversations": len(self.scripts),
+            "conversations": len(self.recordings),
             "turns": self.turns,
             "budget": budget,
             "scored_steps": trials[0].tally.steps,

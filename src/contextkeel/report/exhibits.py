@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from contextkeel.jsonio import Json
 from contextkeel.report.comparison import DEFAULT_SHARE, FULL
-from contextkeel.report.replay import Moment, Script, Seen
+from contextkeel.report.replay import Moment, Recording, Seen
 from contextkeel.report.turns import Turn, spread
 
 MOST_CONVERSATIONS, MOST_TURNS, MOST_VALUES = 6, 120, 30
@@ -16,33 +16,35 @@ CHARACTERS_EACH = 400_000  # of text, for one conversation
 class Exhibits:
     """Watches a comparison, and keeps some turns of its largest conversations."""
 
-    def __init__(self, scripts: Sequence[Script], budget: int | None) -> None:
-        largest = heapq.nlargest(MOST_CONVERSATIONS, scripts, key=lambda script: script.conversation.tokens)
-        self._moments: dict[Script, dict[int, dict[str, Moment]]] = {
-            script: {turn.number: {} for turn in _worth_showing(script, budget or script.budget_for(DEFAULT_SHARE))}
-            for script in largest
+    def __init__(self, recordings: Sequence[Recording], budget: int | None) -> None:
+        largest = heapq.nlargest(MOST_CONVERSATIONS, recordings, key=lambda recording: recording.conversation.tokens)
+        self._moments: dict[Recording, dict[int, dict[str, Moment]]] = {
+            recording: {
+                turn.number: {} for turn in _worth_showing(recording, budget or recording.budget_for(DEFAULT_SHARE))
+            }
+            for recording in largest
         }
 
-    def watch(self, script: Script, strategy: str, moment: Moment) -> None:
-        if (kept := self._moments.get(script, {}).get(moment.turn.number)) is not None:
+    def watch(self, recording: Recording, strategy: str, moment: Moment) -> None:
+        if (kept := self._moments.get(recording, {}).get(moment.turn.number)) is not None:
             kept[strategy] = moment
 
     def data(self) -> list[Json]:
-        return [_Exhibit(script).data(list(turns.values())) for script, turns in self._moments.items()]
+        return [_Exhibit(recording).data(list(turns.values())) for recording, turns in self._moments.items()]
 
 
-def _worth_showing(script: Script, budget: int) -> list[Turn]:
-    if len(script.turns) <= MOST_TURNS:
-        return script.turns
-    pressed = [turn for turn in script.turns if turn.charge.input > budget]
-    return spread([turn for turn in pressed if script.needs(turn)] or pressed or script.turns, MOST_TURNS)
+def _worth_showing(recording: Recording, budget: int) -> list[Turn]:
+    if len(recording.turns) <= MOST_TURNS:
+        return recording.turns
+    pressed = [turn for turn in recording.turns if turn.charge.input > budget]
+    return spread([turn for turn in pressed if recording.needs(turn)] or pressed or recording.turns, MOST_TURNS)
 
 
 class _Exhibit:
     """Each message is listed once. A view holds places in that list, and minus N for N messages left out."""
 
-    def __init__(self, script: Script) -> None:
-        self._script = script
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._listed: dict[int | bytes, tuple[int, Seen]] = {}
 
     def data(self, turns: list[dict[str, Moment]]) -> Json:
@@ -50,9 +52,9 @@ class _Exhibit:
         messages = [seen for _, seen in self._listed.values()]
         most = _fair_length([len(seen.text) for seen in messages], CHARACTERS_EACH)
         return {
-            "name": self._script.log.name,
-            "all_turns": len(self._script.turns),
-            "fixed_tokens": self._script.conversation.system_tokens + self._script.conversation.schema_tokens,
+            "name": self._recording.log.name,
+            "all_turns": len(self._recording.turns),
+            "fixed_tokens": self._recording.conversation.system_tokens + self._recording.conversation.schema_tokens,
             "turns": shown,
             "messages": [[m.role, m.original, m.tokens, m.text[:most], max(0, len(m.text) - most)] for m in messages],
         }
@@ -62,7 +64,7 @@ class _Exhibit:
         return {
             "number": full.turn.number,
             "needed": _some(full.needed),
-            "reply": self._places([self._script.originals[index] for index in full.turn.reply]),
+            "reply": self._places([self._recording.originals[index] for index in full.turn.reply]),
             "views": {name: self._view(moment) for name, moment in moments.items()},
         }
 

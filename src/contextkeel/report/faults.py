@@ -11,18 +11,18 @@ from contextkeel.jsonio import loads
 from contextkeel.report.logs import Log, is_empty
 
 
-class Fault(NamedTuple):
+class HistoryFault(NamedTuple):
     message: int  # its index in the history
     kind: str
     text: str
 
 
-def faults_of_order(conversation: Conversation, spans: list[Span]) -> list[Fault]:
+def faults_of_order(conversation: Conversation, spans: list[Span]) -> list[HistoryFault]:
     format, faults = conversation.format, []
     if format.history_is_on_server(conversation.request):
-        return [Fault(0, "partial", "Part of the history is on the provider's server, and is not counted.")]
+        return [HistoryFault(0, "partial", "Part of the history is on the provider's server, and is not counted.")]
     if not any(stat.from_user for stat in conversation.stats):
-        faults.append(Fault(0, "no_user", "No message is from the user."))
+        faults.append(HistoryFault(0, "no_user", "No message is from the user."))
     if not (format.results_may_come_late and answered_late(conversation, spans)):
         # A log may simply end before its last calls were run.
         is_open = bool(spans and spans[-1].unanswered and not spans[-1].answers and not spans[-1].strays)
@@ -30,32 +30,36 @@ def faults_of_order(conversation: Conversation, spans: list[Span]) -> list[Fault
     return faults
 
 
-def unknown_roles(log: Log) -> list[Fault]:
+def unknown_roles(log: Log) -> list[HistoryFault]:
     """Fitting passes such messages on as the assistant's, which a log from a framework rarely means."""
     advice = "is not known, so its messages count as the assistant's. Use system, user, assistant or tool."
-    return [Fault(at, "unknown_role", f"The role {role!r} {advice}") for role, at in log.unknown_roles.items()][:5]
+    return [HistoryFault(at, "unknown_role", f"The role {role!r} {advice}") for role, at in log.unknown_roles.items()][
+        :5
+    ]
 
 
-def _in_span(conversation: Conversation, span: Span) -> Iterator[Fault]:
+def _in_span(conversation: Conversation, span: Span) -> Iterator[HistoryFault]:
     for _, (index, position) in span.unanswered:
         call = conversation.entry(index).calls[position]
-        yield Fault(index, "unanswered_call", f"{_named(call)} is not followed by its result.")
+        yield HistoryFault(index, "unanswered_call", f"{_named(call)} is not followed by its result.")
     for index, position in span.strays:
         call_id = conversation.stats[index].result_ids[position]
-        yield Fault(index, "stray_result", f"The result for {call_id[:60]!r} follows no call with that id.")
+        yield HistoryFault(index, "stray_result", f"The result for {call_id[:60]!r} follows no call with that id.")
     if span.malformed:
-        yield Fault(span.start, "out_of_order", "Text stands before a result, or reasoning lacks its following item.")
+        yield HistoryFault(
+            span.start, "out_of_order", "Text stands before a result, or reasoning lacks its following item."
+        )
 
 
-def faults_in_message(entry: Entry, index: int) -> Iterator[Fault]:
+def faults_in_message(entry: Entry, index: int) -> Iterator[HistoryFault]:
     seen = set()
     if entry.role != "system" and is_empty(entry):
-        yield Fault(index, "empty", f"This {entry.role} message is empty.")
+        yield HistoryFault(index, "empty", f"This {entry.role} message is empty.")
     for call in entry.calls:
         if call.id in seen:
-            yield Fault(index, "repeated_id", f"{_named(call)} has the id of another call in the same message.")
+            yield HistoryFault(index, "repeated_id", f"{_named(call)} has the id of another call in the same message.")
         if _is_broken_json(call.arguments):
-            yield Fault(index, "bad_arguments", f"{_named(call)} has arguments that are not valid JSON.")
+            yield HistoryFault(index, "bad_arguments", f"{_named(call)} has arguments that are not valid JSON.")
         seen.add(call.id)
 
 

@@ -12,7 +12,7 @@ from contextkeel.compaction.spans import Span, find_spans
 from contextkeel.effects import run_offline
 from contextkeel.profiles.catalogue import likely_window
 from contextkeel.profiles.counting import MESSAGE_TOKENS, REPLY_TOKENS, count_each
-from contextkeel.report.faults import Fault, faults_in_message, faults_of_order, unknown_roles
+from contextkeel.report.faults import HistoryFault, faults_in_message, faults_of_order, unknown_roles
 from contextkeel.report.logs import Log
 from contextkeel.report.turns import Turn, find_turns
 
@@ -21,14 +21,14 @@ PREVIEW_CHARACTERS = 110
 LAYERS = ("system", "schemas", "user", "assistant", "tool")
 
 
-class Source(NamedTuple):
+class Contributor(NamedTuple):
     layer: str
     tool: str = ""
 
 
-class Piece(NamedTuple):
+class Portion(NamedTuple):
     index_in_history: int
-    source: Source
+    source: Contributor
     tokens: int
     text: str = ""  # of a result
 
@@ -52,7 +52,7 @@ class Course:
     window: int | None
     turns: list[Turn]
     layers: list[tuple[int, ...]]  # each turn's input, split as LAYERS
-    faults: list[Fault]
+    faults: list[HistoryFault]
 
     @property
     def window_hit_at(self) -> int | None:
@@ -74,8 +74,8 @@ class Growth:
     model: str | None = None
     window: int | None = None
     courses: list[Course] = field(default_factory=list)
-    held: Counter[Source] = field(default_factory=Counter)  # each message once
-    sent: Counter[Source] = field(default_factory=Counter)  # as often as it was sent
+    held: Counter[Contributor] = field(default_factory=Counter)  # each message once
+    sent: Counter[Contributor] = field(default_factory=Counter)  # as often as it was sent
     largest: list[LargeResult] = field(default_factory=list)
     merged_requests: int = 0
     _reader: Reader = field(default_factory=Reader)
@@ -83,8 +83,8 @@ class Growth:
     def add(self, log: Log) -> None:
         conversation, model = log.read(self._reader), self.model or log.model
         spans = find_spans(conversation.stats, conversation.head, log.format)
-        turns, (pieces, faults) = find_turns(conversation, spans), _examine(conversation, spans)
-        self._tally(log.name, pieces, [turn.sent for turn in turns])
+        turns, (portions, faults) = find_turns(conversation, spans), _examine(conversation, spans)
+        self._tally(log.name, portions, [turn.sent for turn in turns])
         self.merged_requests += log.earlier_requests
         course = Course(
             name=log.name,
@@ -92,19 +92,19 @@ class Growth:
             format=log.format.name,
             window=self.window or (run_offline(likely_window(model, 1 << 30)) if model else None),
             turns=turns,
-            layers=_layers(pieces, turns),
+            layers=_layers(portions, turns),
             faults=sorted([*unknown_roles(log), *faults_of_order(conversation, spans), *faults]),
         )
         self.courses.append(course)
 
-    def _tally(self, name: str, pieces: list[Piece], lengths: list[int]) -> None:
-        def sent_tokens(piece: Piece) -> int:
-            return piece.tokens * (len(lengths) - bisect_right(lengths, piece.index_in_history))
+    def _tally(self, name: str, portions: list[Portion], lengths: list[int]) -> None:
+        def sent_tokens(portion: Portion) -> int:
+            return portion.tokens * (len(lengths) - bisect_right(lengths, portion.index_in_history))
 
-        for piece in pieces:
-            self.held[piece.source] += piece.tokens
-            self.sent[piece.source] += sent_tokens(piece)
-        results = heapq.nlargest(LARGEST_RESULTS, (p for p in pieces if p.source.tool), key=lambda p: p.tokens)
+        for portion in portions:
+            self.held[portion.source] += portion.tokens
+            self.sent[portion.source] += sent_tokens(portion)
+        results = heapq.nlargest(LARGEST_RESULTS, (p for p in portions if p.source.tool), key=lambda p: p.tokens)
         self.largest += (
             LargeResult(p.tokens, sent_tokens(p), name, p.index_in_history, p.source.tool, _preview(p.text))
             for p in results
@@ -116,14 +116,14 @@ def _preview(text: str) -> str:
     return text[:PREVIEW_CHARACTERS] + ("…" if len(text) > PREVIEW_CHARACTERS else "")
 
 
-def _examine(conversation: Conversation, spans: list[Span]) -> tuple[list[Piece], list[Fault]]:
+def _examine(conversation: Conversation, spans: list[Span]) -> tuple[list[Portion], list[HistoryFault]]:
     """Every token of the request, in order, and what is wrong within its messages."""
-    pieces = [
-        Piece(-1, Source("system"), conversation.system_tokens),
-        Piece(-1, Source("schemas"), conversation.schema_tokens),
-        Piece(-1, Source("assistant"), REPLY_TOKENS),  # which open the reply
+    portions = [
+        Portion(-1, Contributor("system"), conversation.system_tokens),
+        Portion(-1, Contributor("schemas"), conversation.schema_tokens),
+        Portion(-1, Contributor("assistant"), REPLY_TOKENS),  # which open the reply
     ]
-    faults: list[Fault] = []
+    faults: list[HistoryFault] = []
     names: dict[str, str] = {}
     for span in spans:
         # Not `conversation.entry`, which would keep them all in memory.
@@ -134,12 +134,12 @@ def _examine(conversation: Conversation, spans: list[Span]) -> tuple[list[Piece]
             results = [
                 (answered.get((index, at)) or names.get(r.call_id), r.text) for at, r in enumerate(entry.results)
             ]
-            pieces += _split(conversation, index, [*results, *((call.name, r.text) for call, r in entry.hosted)])
+            portions += _split(conversation, index, [*results, *((call.name, r.text) for call, r in entry.hosted)])
             faults += faults_in_message(entry, index)
-    return pieces, faults
+    return portions, faults
 
 
-def _split(conversation: Conversation, index: int, results: list[tuple[str | None, str]]) -> Iterator[Piece]:
+def _split(conversation: Conversation, index: int, results: list[tuple[str | None, str]]) -> Iterator[Portion]:
     stat = conversation.stats[index]
     layer = "user" if stat.from_user else stat.role
     if layer == "tool":  # the last result takes the rest, so a lone one is not counted again
@@ -147,17 +147,17 @@ def _split(conversation: Conversation, index: int, results: list[tuple[str | Non
         sizes.append(stat.tokens - sum(sizes))
     else:
         sizes = count_each([text for _, text in results]) if results else []
-        yield Piece(index, Source(layer), stat.tokens - sum(sizes))
+        yield Portion(index, Contributor(layer), stat.tokens - sum(sizes))
     for (name, text), size in zip(results, sizes, strict=True):
-        yield Piece(index, Source("tool", (name or "(no call)")[:80]), size, text)
+        yield Portion(index, Contributor("tool", (name or "(no call)")[:80]), size, text)
 
 
-def _layers(pieces: list[Piece], turns: list[Turn]) -> list[tuple[int, ...]]:
+def _layers(portions: list[Portion], turns: list[Turn]) -> list[tuple[int, ...]]:
     """Each turn's input, by layer."""
     sums, done, rows = dict.fromkeys(LAYERS, 0), 0, []
     for turn in turns:
-        while done < len(pieces) and pieces[done].index_in_history < turn.sent:
-            sums[pieces[done].source.layer] += pieces[done].tokens
+        while done < len(portions) and portions[done].index_in_history < turn.sent:
+            sums[portions[done].source.layer] += portions[done].tokens
             done += 1
         rows.append(tuple(sums.values()))
     return rows

@@ -9,17 +9,15 @@ from typing import Any, Literal
 from contextkeel.compaction.conversation import Conversation, Reader
 from contextkeel.errors import InvalidRequest, KeelError
 from contextkeel.events import Target
-from contextkeel.formats import FORMATS, Format, format_of, parts
+from contextkeel.formats import Format, format_of, parts, unlabelled
 from contextkeel.formats.entry import Entry
+from contextkeel.formats.unlabelled import HISTORY_FIELDS, KNOWN_ROLES, stated_role, why_unreadable
 from contextkeel.jsonio import Json
 from contextkeel.report.files import BadLog, json_values, name_of
 
-Layout = Literal["document", "array", "lines", "message lines"]
-_HISTORY_FIELDS = {format.history_field for format in FORMATS.values()}
-_MESSAGE_FIELDS = {"role", "call_id"}  # a call may have an "input" too
+FileLayout = Literal["document", "array", "lines", "message lines"]
 _RUN_FIELDS = {"format", "id", "calls"}
-_KNOWN_ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
-_WANTED = f"a list of messages or an object with {' or '.join(map(repr, sorted(_HISTORY_FIELDS, reverse=True)))}"
+_WANTED = f"a list of messages or an object with {' or '.join(map(repr, sorted(HISTORY_FIELDS, reverse=True)))}"
 _INTERLEAVED = 64  # conversations that a log of requests may have going on at once
 
 
@@ -28,7 +26,7 @@ class Log:
     name: str  # the file, and the place in it
     request: Json
     format: Format
-    layout: Layout
+    layout: FileLayout
     is_bare: bool = False  # it came as messages alone
     earlier_requests: int = 0  # logged requests that this one extends
 
@@ -45,7 +43,7 @@ class Log:
         """Each with the first message that has it."""
         first: dict[str, int] = {}
         for index, message in enumerate(self.messages):
-            if isinstance(role := _role(message), str) and role not in _KNOWN_ROLES:
+            if isinstance(role := stated_role(message), str) and role not in KNOWN_ROLES:
                 first.setdefault(role[:60], index)
         return first
 
@@ -112,13 +110,7 @@ def _same_setting(log: Log, other: Log) -> bool:
 
 
 def _is_conversation(value: object) -> bool:
-    if isinstance(value, dict):
-        return not _HISTORY_FIELDS.isdisjoint(value) and _MESSAGE_FIELDS.isdisjoint(value)
-    return isinstance(value, list)
-
-
-def _role(message: object) -> object:
-    return message.get("role") if isinstance(message, dict) else None
+    return unlabelled.is_request(value) if isinstance(value, dict) else isinstance(value, list)
 
 
 def _described(value: object) -> str:
@@ -127,13 +119,13 @@ def _described(value: object) -> str:
     return f"has the fields {', '.join(name[:40] for name in islice(value, 8)) or '(none)'}"
 
 
-def _log(name: str, value: Any, layout: Layout, format_name: str | None) -> Log:
+def _log(name: str, value: Any, layout: FileLayout, format_name: str | None) -> Log:
     with _named(name):
         if isinstance(value, list):
             request, format = _around(value, format_name)
         elif isinstance(value, dict) and (type(value.get("format")) is int or value.keys() >= _RUN_FIELDS):
             request, format = _from_exported_run(value, format_name)
-        elif isinstance(value, dict) and not _HISTORY_FIELDS.isdisjoint(value):
+        elif isinstance(value, dict) and not HISTORY_FIELDS.isdisjoint(value):
             request, format = value, format_of(value, format_name)
         else:
             raise InvalidRequest(f"expected {_WANTED}, but this {_described(value)}.")
@@ -146,10 +138,10 @@ def _check_is_understood(log: Log) -> None:
     """A framework's own form of messages can pass for a provider's, and would give figures that mean nothing."""
     if not (messages := log.messages):
         raise InvalidRequest("it holds no messages.")
-    if not any(_role(message) == "user" for message in messages) and (roles := log.unknown_roles):
+    if not any(stated_role(message) == "user" for message in messages) and (roles := log.unknown_roles):
         found = ", ".join(map(repr, islice(roles, 5)))
         raise InvalidRequest(f"no message has the role 'user'. Rename {found} to system, user, assistant or tool.")
-    if not any(_unreadable(message, log.format) or not is_empty(log.format.read(message)) for message in messages):
+    if not any(why_unreadable(message, log.format) or not is_empty(log.format.read(message)) for message in messages):
         raise InvalidRequest(f"no message has any 'content'. The first {_described(messages[0])}.")
 
 
@@ -161,9 +153,9 @@ def is_empty(entry: Entry) -> bool:
 def _from_message_lines(name: str, lines: list[tuple[int, Any]], format_name: str | None) -> Log:
     log = _log(name, [value for _, value in lines], "message lines", format_name)
     for line, value in lines:
-        if not (problem := _unreadable(value, log.format)):
+        if not (problem := why_unreadable(value, log.format)):
             continue
-        if _role(value) is None and line == lines[0][0]:
+        if stated_role(value) is None and line == lines[0][0]:
             place = f"{name}, line {line}" if lines[1:] else name
             raise BadLog(f"{place}: expected a message, {_WANTED}, but this {_described(value)}.")
         raise BadLog(f"{name}, line {line}: not a message: {problem}.")
@@ -172,27 +164,8 @@ def _from_message_lines(name: str, lines: list[tuple[int, Any]], format_name: st
 
 def _around(messages: list[Any], format_name: str | None) -> tuple[Json, Format]:
     """A request for bare messages, in the format that they show."""
-    chat, responses = FORMATS["chat"], FORMATS["responses"]
-    format = format_of(chat.with_history({}, messages), format_name)
-    if format_name is None and format is chat:
-        # People put the system prompt first in a bare list, also where the format keeps it apart.
-        format = format_of(chat.with_history({}, messages[1:]))
-    if format_name is None and any(_role(message) is None for message in messages):
-        entries = [responses.read(message) for message in messages if not _unreadable(message, responses)]
-        faults = sum(bool(_unreadable(message, format)) for message in messages)
-        if len(messages) - len(entries) < faults and any(entry.role == "user" or entry.calls for entry in entries):
-            format = responses
+    format = format_of({}, format_name) if format_name else unlabelled.format_of_messages(messages)
     return format.with_history({}, messages), format
-
-
-def _unreadable(message: object, format: Format) -> str | None:
-    if not isinstance(message, dict):
-        return f"it must be an object, not {type(message).__name__}"
-    try:
-        format.read(message)
-    except (InvalidRequest, TypeError, AttributeError, RecursionError) as error:
-        return str(error)
-    return None
 
 
 def _from_exported_run(document: Json, format_name: str | None) -> tuple[Json, Format]:
@@ -200,12 +173,12 @@ def _from_exported_run(document: Json, format_name: str | None) -> tuple[Json, F
 
     run = parse(document)
     # A person may add an instruction to an exported run as plain text.
-    messages = [FORMATS["chat"].user_message(each) if isinstance(each, str) else each for each in run.messages]
+    messages = [unlabelled.user_message(each) if isinstance(each, str) else each for each in run.messages]
     request, format = _around(messages, format_name or run.api)
     if run.system:
         opening = format.with_system(format.with_history({}, []), run.system)
         request = format.with_history(opening, [*format.history(opening), *messages])
-    return {**({"model": run.model} if run.model else {}), **request}, format
+    return format.with_model(request, run.model) if run.model else request, format
 
 
 @contextmanager

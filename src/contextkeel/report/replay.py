@@ -42,7 +42,7 @@ class Moment(NamedTuple):
     is_refused: bool  # the view is over the budget, or none could be made
 
 
-class Script:
+class Recording:
     """A log, prepared once for any number of replays."""
 
     def __init__(self, log: Log, reader: Reader) -> None:

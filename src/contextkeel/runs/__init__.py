@@ -2,16 +2,16 @@
 
 from contextkeel.runs.errors import BrokenReply, RunError, RunPaused, RunStopped, ToolError
 from contextkeel.runs.ledger import idempotency_key
-from contextkeel.runs.progress import Call
+from contextkeel.runs.progress import RunCall
 from contextkeel.runs.run import Run
 from contextkeel.runs.tools import tool
 from contextkeel.stores import RunBusy, RunTakenOver
 
 __all__ = [
     "BrokenReply",
-    "Call",
     "Run",
     "RunBusy",
+    "RunCall",
     "RunError",
     "RunPaused",
     "RunStopped",

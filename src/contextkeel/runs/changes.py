@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from contextkeel.errors import InvalidRequest
+from contextkeel.formats.unlabelled import label_of, user_message
 from contextkeel.jsonio import Json, dumps, loads, stops_halfway
 from contextkeel.runs import formats
 from contextkeel.runs.errors import BrokenReply, RunError
@@ -30,14 +31,14 @@ def checked_messages(value: object) -> Iterator[Json]:
         for item in value:
             yield from checked_messages(item)
     elif isinstance(value, str) and value.strip():
-        yield formats.user_message(value)
+        yield user_message(value)
     elif isinstance(value, dict) and (reply := formats.as_reply(value)):
         if reply.flaw in (Unusable.CUT_OFF, Unusable.HALF_WRITTEN) or (
             reply.flaw is Unusable.REFUSED and reply.answer is None
         ):
             raise BrokenReply(f"The reply {reply.flaw}, so it was not added.")
         yield from reply.messages
-    elif isinstance(value, dict) and formats.is_message(value):
+    elif isinstance(value, dict) and label_of(value) is not None:
         if any(stops_halfway(call.arguments) for call in formats.calls_in(value)[1]):
             raise BrokenReply("The message has a call whose arguments are half written, so it was not added.")
         yield value

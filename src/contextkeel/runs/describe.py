@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
+from contextkeel.formats.unlabelled import label_of
 from contextkeel.jsonio import Json, as_text
 from contextkeel.runs import formats
 from contextkeel.runs.progress import Progress
@@ -38,7 +39,7 @@ def _message(message: Json) -> Iterator[tuple[str, str]]:
     results = formats.results_in(message)
     yield from (("failure" if result.failed else "result", result.text) for result in results)
     if words := formats.read(message).text:
-        yield str(message.get("role") or message.get("type")), words
+        yield str(label_of(message)), words
     yield from (
         ("call", f"{call.name}({as_text(formats.arguments_of(call))})") for call in formats.calls_in(message)[1]
     )

@@ -1,5 +1,6 @@
 """The ledger and the loop are generators. These two drivers run them, with or without an event loop."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -64,7 +65,6 @@ async def adrive(steps: RunSteps[T]) -> T:
 
 def _await_on_own_loop(awaitable: Awaitable[T]) -> T:
     """On another thread, since this one may have a loop running, as in a notebook."""
-    import asyncio
 
     async def wait() -> T:
         return await awaitable
@@ -74,8 +74,6 @@ def _await_on_own_loop(awaitable: Awaitable[T]) -> T:
 
 
 async def _invoke(function: Callable[[], Any]) -> Any:
-    import asyncio
-
     if inspect.iscoroutinefunction(function):
         return await function()
     value = await asyncio.to_thread(_call, function)
@@ -91,8 +89,6 @@ def _call(function: Callable[[], T]) -> T:
 
 async def _to_its_end(function: Callable[[], T]) -> T:
     """A write must not outlive its run's claim, so a cancelled task still waits for it."""
-    import asyncio
-
     future = asyncio.get_running_loop().run_in_executor(None, copy_context().run, function)
     cancelled = None
     while not future.done():

@@ -1,7 +1,7 @@
 """How a run can end short of its answer."""
 
 from contextkeel.errors import KeelError
-from contextkeel.runs.progress import Call
+from contextkeel.runs.progress import RunCall
 
 
 class ToolError(Exception):
@@ -19,7 +19,7 @@ class BrokenReply(RunError):
 class RunPaused(KeelError):
     """The run is saved, and can go on once the cause is dealt with. `call` is the one of unknown outcome, if any."""
 
-    def __init__(self, message: str, run_id: str = "", call: Call | None = None) -> None:
+    def __init__(self, message: str, run_id: str = "", call: RunCall | None = None) -> None:
         super().__init__(message)
         self.run_id, self.call = run_id, call
 

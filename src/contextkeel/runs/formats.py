@@ -63,14 +63,6 @@ def as_reply(body: Json) -> JudgedReply | None:
     return next((judged(format.parse_reply(body)) for format in FORMATS.values() if format.is_reply(body)), None)
 
 
-def user_message(text: str) -> Json:
-    return FORMATS["chat"].user_message(text)
-
-
-def is_message(message: Json) -> bool:
-    return any(isinstance(message.get(name), str) for name in ("role", "type"))
-
-
 def read(message: Json) -> Entry:
     """By the first format that can read it. A run's messages do not say which is theirs."""
     return next((entry for _, entry in _readings(message)), Entry(role="assistant"))

@@ -11,7 +11,7 @@ from contextkeel.jsonio import Json, as_text, dumps, loads
 from contextkeel.runs.drivers import Invoke, RunSteps
 from contextkeel.runs.errors import RunError, ToolError
 from contextkeel.runs.open_run import OpenRun
-from contextkeel.runs.progress import Call
+from contextkeel.runs.progress import RunCall
 from contextkeel.runs.tools import Function, Tool
 from contextkeel.stores.base import digest
 
@@ -26,7 +26,7 @@ def idempotency_key() -> str:
         raise RunError("idempotency_key() works only inside a tool or check that a run has called.") from None
 
 
-def result_entry(call: Call, value: object, *, failed: bool = False) -> Json:
+def result_entry(call: RunCall, value: object, *, failed: bool = False) -> Json:
     return {"kind": "result", "position": call.position, "text": _as_result(value), "failed": failed}
 
 
@@ -43,18 +43,18 @@ def settle_calls(run: OpenRun, tools: Mapping[str, Tool]) -> RunSteps[None]:
             yield from run.record((yield from _settle(run, tool, call)))
 
 
-def _tool_for(call: Call, tools: Mapping[str, Tool]) -> Tool:
+def _tool_for(call: RunCall, tools: Mapping[str, Tool]) -> Tool:
     if call.name not in tools:
         raise ToolError(f"There is no tool named {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
     return tools[call.name]
 
 
-def _arguments(tool: Tool, call: Call) -> Json:
+def _arguments(tool: Tool, call: RunCall) -> Json:
     """A fresh copy each time, since a tool may change what it is given."""
     return tool.bind(loads(dumps(call.arguments)))
 
 
-def _settle(run: OpenRun, tool: Tool, call: Call) -> RunSteps[Json]:
+def _settle(run: OpenRun, tool: Tool, call: RunCall) -> RunSteps[Json]:
     """The entry for the call's result. If it raises and its check finds no effect, it gets one more attempt."""
     errors: list[Exception] = []
     while True:
@@ -77,7 +77,7 @@ class _Interrupted(Exception):
         self.error = error
 
 
-def _attempt(run: OpenRun, tool: Tool, call: Call) -> RunSteps[Json]:
+def _attempt(run: OpenRun, tool: Tool, call: RunCall) -> RunSteps[Json]:
     yield from run.record({"kind": "intent", "position": call.position, "key": _key_of(run, call)})
     try:
         return result_entry(call, (yield from _invoke(run, tool.function, tool, call)))
@@ -96,7 +96,7 @@ def _attempt(run: OpenRun, tool: Tool, call: Call) -> RunSteps[Json]:
         raise
 
 
-def _check(run: OpenRun, tool: Tool, call: Call, cause: Exception | None) -> RunSteps[Any]:
+def _check(run: OpenRun, tool: Tool, call: RunCall, cause: Exception | None) -> RunSteps[Any]:
     """The call's result, or `None` if it is safe to run again."""
     how = f"It was interrupted by {call.error}" if call.error else "It started, but no result was recorded"
     if not tool.check:
@@ -112,7 +112,7 @@ def _check(run: OpenRun, tool: Tool, call: Call, cause: Exception | None) -> Run
     return found
 
 
-def _invoke(run: OpenRun, function: Function, tool: Tool, call: Call) -> RunSteps[Any]:
+def _invoke(run: OpenRun, function: Function, tool: Tool, call: RunCall) -> RunSteps[Any]:
     token = _key.set(_key_of(run, call))
     try:
         return (yield Invoke(partial(function, **_arguments(tool, call))))
@@ -120,12 +120,12 @@ def _invoke(run: OpenRun, function: Function, tool: Tool, call: Call) -> RunStep
         _key.reset(token)
 
 
-def _key_of(run: OpenRun, call: Call) -> str:
+def _key_of(run: OpenRun, call: RunCall) -> str:
     progress = run.progress
     return call.key or str(uuid.UUID(digest(f"{progress.nonce}/{progress.step}/{call.position}"), version=4))
 
 
-def _interruption(call: Call, error: BaseException, *, may_be_running: bool) -> Json:
+def _interruption(call: RunCall, error: BaseException, *, may_be_running: bool) -> Json:
     return {
         "kind": "interrupted",
         "position": call.position,

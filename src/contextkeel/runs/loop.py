@@ -13,6 +13,7 @@ import msgspec
 from contextkeel.errors import SettingsError
 from contextkeel.events import Event, overhearing
 from contextkeel.formats import Format
+from contextkeel.formats.unlabelled import user_message
 from contextkeel.jsonio import Json, dumps, loads
 from contextkeel.runs import formats
 from contextkeel.runs.drivers import Invoke, RunSteps, doing
@@ -78,7 +79,7 @@ class Task:
         system = self.system if "system" in new else progress.system
         task = {"kind": "task", "api": api, "model": self.model, "system": system, "given": given}
         if self.prompt and "prompt" in new:
-            return [task, {"kind": "messages", "messages": [formats.user_message(self.prompt)]}]
+            return [task, {"kind": "messages", "messages": [user_message(self.prompt)]}]
         return [task]
 
     def _refuse_to_ignore(self, progress: Progress, new: set[str]) -> None:
@@ -153,8 +154,7 @@ class Loop:
     def _sdk_arguments(self, options: Json) -> Json:
         progress = self._progress
         request = self._format.new_request(self._task.model, progress.system, progress.messages, options)
-        request["tools"] = [*self._schemas, *(options.get("tools") or ())]
-        return self._format.sdk_arguments(_sendable(request))
+        return self._format.sdk_arguments(_sendable(self._format.with_tools(request, self._schemas)))
 
     def _send(self, arguments: Json) -> RunSteps[Any]:
         async def send_async() -> Any:

@@ -11,7 +11,7 @@ from contextkeel.jsonio import Json, as_text, dumps, loads
 from contextkeel.runs.drivers import RunSteps
 from contextkeel.runs.errors import RunError, RunPaused, RunStopped
 from contextkeel.runs.journal import Journal
-from contextkeel.runs.progress import Call
+from contextkeel.runs.progress import RunCall
 from contextkeel.runs.state import State, changes_between
 from contextkeel.stores import DurableStore
 from contextkeel.stores.locations import default_store_path
@@ -61,7 +61,7 @@ class OpenRun:
         target = Target(tenant=self._tenant, model=self.progress.model or "")
         self._events.emit(kind, target, run=self.progress.id, step=self.progress.step, **data)
 
-    def paused(self, call: Call | None, why: str) -> RunPaused:
+    def paused(self, call: RunCall | None, why: str) -> RunPaused:
         self.emit("run_paused", tool=call.name if call else None)
         if call:
             what = (

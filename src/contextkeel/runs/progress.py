@@ -8,6 +8,7 @@ from typing import Any, Literal
 from contextkeel.errors import StoreError
 from contextkeel.formats import FORMATS
 from contextkeel.formats.entry import ToolCall
+from contextkeel.formats.unlabelled import stated_role
 from contextkeel.jsonio import Json
 from contextkeel.runs import formats
 from contextkeel.runs.state import apply_changes
@@ -17,7 +18,7 @@ CallStatus = Literal["not started", "unknown", "done"]
 
 
 @dataclass(kw_only=True, slots=True)
-class Call:
+class RunCall:
     """One tool call of the newest reply. With the run and the step, `position` is its identity."""
 
     position: int
@@ -42,7 +43,7 @@ class Progress:
     given: Json = field(default_factory=dict)  # hashes of the prompts as the program gave them, before any edit
     step: int = 0
     messages: list[Json] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)  # until all have a result
+    calls: list[RunCall] = field(default_factory=list)  # until all have a result
     waiting: list[Json] = field(default_factory=list)  # messages that must follow those results
     asking: bool = False  # a request that lets the provider act has had no reply
     finished: Counter[str] = field(default_factory=Counter)
@@ -52,11 +53,11 @@ class Progress:
     stopped: str = ""
 
     @property
-    def next_call(self) -> Call | None:
+    def next_call(self) -> RunCall | None:
         return next((call for call in self.calls if call.status != "done"), None)
 
     @property
-    def unknown_call(self) -> Call | None:
+    def unknown_call(self) -> RunCall | None:
         return next((call for call in self.calls if call.status == "unknown"), None)
 
     @property
@@ -88,7 +89,9 @@ class Progress:
 
     def extends_reply(self, message: Json) -> bool:
         untouched = not self.waiting and all(call.status == "not started" for call in self.calls)
-        return untouched and FORMATS[str(self.api)].results_may_come_late and message.get("role") in (None, "assistant")
+        return (
+            untouched and FORMATS[str(self.api)].results_may_come_late and stated_role(message) in (None, "assistant")
+        )
 
     def _take_one(self, message: Json) -> None:
         answered = {result.call_id for result in formats.results_in(message)} & {call.id for call in self.calls}
@@ -101,7 +104,9 @@ class Progress:
         if calls and not self.calls:
             self.api, self.step = api, self.step + 1
         for position, call in enumerate(calls, self.calls[-1].position + 1 if self.calls else 0):
-            self.calls.append(Call(position=position, id=call.id, name=call.name, arguments=formats.arguments_of(call)))
+            self.calls.append(
+                RunCall(position=position, id=call.id, name=call.name, arguments=formats.arguments_of(call))
+            )
 
     def _close_if_answered(self) -> list[Json]:
         """Add the result messages once every call has its result. Gives the messages that were waiting for that."""
@@ -113,7 +118,7 @@ class Progress:
         released, self.calls, self.waiting = self.waiting, [], []
         return released
 
-    def _call(self, entry: Json) -> Call:
+    def _call(self, entry: Json) -> RunCall:
         return next(call for call in self.calls if call.position == entry["position"])
 
     def _on_open(self, entry: Json) -> None:
@@ -168,6 +173,6 @@ class Progress:
 
     def _on_snapshot(self, entry: Json) -> None:
         fields = entry["progress"]
-        restored = {"calls": [Call(**call) for call in fields["calls"]], "finished": Counter(fields["finished"])}
+        restored = {"calls": [RunCall(**call) for call in fields["calls"]], "finished": Counter(fields["finished"])}
         vars(self).update(fields, **restored)
         self.take(self._close_if_answered())

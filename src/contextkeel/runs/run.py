@@ -15,7 +15,7 @@ from contextkeel.runs.errors import RunError
 from contextkeel.runs.ledger import settle_calls
 from contextkeel.runs.loop import Loop, Task
 from contextkeel.runs.open_run import OpenRun
-from contextkeel.runs.progress import Call
+from contextkeel.runs.progress import RunCall
 from contextkeel.runs.tools import Function, Tool, tool, tools_by_name
 from contextkeel.stores import DurableStore, RunBusy, Store
 
@@ -87,7 +87,7 @@ class Run:
         return self._run.progress.answer
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[RunCall]:
         """The newest reply's calls, until all of them have a result."""
         return [replace(call) for call in self._run.progress.calls]
 

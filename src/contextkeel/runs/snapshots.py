@@ -2,15 +2,17 @@
 
 import uuid
 from dataclasses import asdict, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
+from contextkeel.formats import FORMATS
+from contextkeel.formats.unlabelled import stated_role
 from contextkeel.jsonio import Json
 from contextkeel.runs.changes import checked_messages
 from contextkeel.runs.errors import RunError
 from contextkeel.runs.journal import Journal, Reading
-from contextkeel.runs.progress import Call, CallStatus, Progress
+from contextkeel.runs.progress import CallStatus, Progress, RunCall
 from contextkeel.stores import DurableStore
 from contextkeel.stores.base import FORMAT, digest, require_known_format
 
@@ -31,7 +33,7 @@ class Snapshot(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     format: int
     id: Annotated[str, msgspec.Meta(min_length=1)]
     revision: str = ""
-    api: Literal["chat", "anthropic", "responses"] | None = None
+    api: Annotated[str, msgspec.Meta(pattern=rf"^({'|'.join(FORMATS)})\Z")] | None = None
     model: str | None = None
     step: Annotated[int, msgspec.Meta(ge=0)] = 0
     answer: str | None = None
@@ -113,12 +115,12 @@ def _progress_of(snapshot: Snapshot) -> Progress:
     vars(progress).update({name: getattr(snapshot, name) for name in _COPIED}, api=api)
     lines = list(snapshot.calls)
     progress.calls = [_with_outcome(call, lines) for call in progress.calls]
-    if progress.calls or not progress.messages or progress.messages[-1].get("role") != "assistant":
+    if progress.calls or not progress.messages or stated_role(progress.messages[-1]) != "assistant":
         progress.answer = None
     return progress
 
 
-def _with_outcome(call: Call, lines: list[_LedgerLine]) -> Call:
+def _with_outcome(call: RunCall, lines: list[_LedgerLine]) -> RunCall:
     for index, line in enumerate(lines):
         if (line.id, line.name) == (call.id, call.name):
             return replace(call, **msgspec.structs.asdict(lines.pop(index)))

@@ -3,8 +3,8 @@
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.judging import Verdict, judge
 from contextkeel.testing.provider import Provider
-from contextkeel.testing.rules import Format, Rules
+from contextkeel.testing.rules import FormatName, Rules
 from contextkeel.testing.script import Call, Reply, Request
 from contextkeel.testing.signatures import sign_thinking
 
-__all__ = ["Call", "Fault", "Format", "Provider", "Reply", "Request", "Rules", "Verdict", "judge", "sign_thinking"]
+__all__ = ["Call", "Fault", "FormatName", "Provider", "Reply", "Request", "Rules", "Verdict", "judge", "sign_thinking"]

@@ -9,7 +9,7 @@ from contextkeel.testing import sse
 from contextkeel.testing.counting import referenced_tools
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.rules import Rules
-from contextkeel.testing.script import Turn
+from contextkeel.testing.script import BilledReply
 from contextkeel.testing.signatures import SIGNED_FIELD, due_signatures, sign_reply
 
 PING = sse.named({"type": "ping"})
@@ -227,7 +227,7 @@ def error_event(body: Json, position: int) -> bytes:
     return sse.named({"type": "error"} | body)
 
 
-def whole(turn: Turn, rules: Rules) -> Json:
+def whole(turn: BilledReply, rules: Rules) -> Json:
     reason = turn.reply.stop or ("tool_use" if turn.reply.calls else "end_turn")
     return {
         "id": f"msg_{turn.request.number}",
@@ -241,7 +241,7 @@ def whole(turn: Turn, rules: Rules) -> Json:
     }
 
 
-def events(turn: Turn, rules: Rules) -> Iterator[bytes]:
+def events(turn: BilledReply, rules: Rules) -> Iterator[bytes]:
     message = whole(turn, rules)
     opening: Json = message | {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 0}}
     yield sse.named({"type": "message_start", "message": opening})
@@ -268,7 +268,7 @@ def _in_pieces(block: Json, arguments: Iterator[str]) -> tuple[Json, list[Json]]
     return {"thinking": "", "signature": ""}, [*deltas, {"type": "signature_delta", "signature": block["signature"]}]
 
 
-def _reply_blocks(turn: Turn) -> Iterator[Json]:
+def _reply_blocks(turn: BilledReply) -> Iterator[Json]:
     body = turn.request.body
     if turn.reply.compaction:
         yield {"type": "compaction", "content": turn.reply.compaction}
@@ -285,7 +285,7 @@ def _reply_blocks(turn: Turn) -> Iterator[Json]:
         yield {"type": "tool_use", "id": call_id, "name": call.name, "input": arguments}
 
 
-def _usage(turn: Turn) -> Json:
+def _usage(turn: BilledReply) -> Json:
     if not turn.reply.usage:  # the SDK cannot read a stream without the field
         return {"input_tokens": 0, "output_tokens": 0}
     fresh = turn.input_tokens - turn.request.cached_tokens

@@ -7,7 +7,7 @@ from contextkeel.jsonio import Json
 from contextkeel.testing import sse
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.rules import Rules
-from contextkeel.testing.script import Turn
+from contextkeel.testing.script import BilledReply
 
 PING = b": ping\n\n"
 _SYSTEM = ("system", "developer")
@@ -136,7 +136,7 @@ def error_event(body: Json, position: int) -> bytes:
     return sse.data(body)
 
 
-def whole(turn: Turn, rules: Rules) -> Json:
+def whole(turn: BilledReply, rules: Rules) -> Json:
     calls = _calls(turn, rules)
     message: Json = {"role": "assistant", "content": turn.reply.text or (None if calls else "")}
     if turn.reply.reasoning is not None:
@@ -147,7 +147,7 @@ def whole(turn: Turn, rules: Rules) -> Json:
     return _envelope(turn, "chat.completion") | {"choices": [choice], "usage": _usage(turn)}
 
 
-def events(turn: Turn, rules: Rules) -> Iterator[bytes]:
+def events(turn: BilledReply, rules: Rules) -> Iterator[bytes]:
     envelope = _envelope(turn, "chat.completion.chunk")
     for delta in _deltas(turn, rules):
         yield sse.data(envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
@@ -158,7 +158,7 @@ def events(turn: Turn, rules: Rules) -> Iterator[bytes]:
     yield b"data: [DONE]\n\n"
 
 
-def _deltas(turn: Turn, rules: Rules) -> Iterator[Json]:
+def _deltas(turn: BilledReply, rules: Rules) -> Iterator[Json]:
     yield {"role": "assistant", "content": ""}
     yield from ({"reasoning_content": word} for word in sse.words(turn.reply.reasoning or ""))
     yield from ({"content": word} for word in sse.words(turn.reply.text))
@@ -168,7 +168,7 @@ def _deltas(turn: Turn, rules: Rules) -> Iterator[Json]:
             yield {"tool_calls": [{"index": index, "function": {"arguments": fragment}}]}
 
 
-def _calls(turn: Turn, rules: Rules) -> list[Json]:
+def _calls(turn: BilledReply, rules: Rules) -> list[Json]:
     calls: list[Json] = [
         {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments_text}}
         for call_id, call in turn.calls("call")
@@ -178,15 +178,15 @@ def _calls(turn: Turn, rules: Rules) -> list[Json]:
     return calls
 
 
-def _envelope(turn: Turn, kind: str) -> Json:
+def _envelope(turn: BilledReply, kind: str) -> Json:
     return {"id": f"chatcmpl-{turn.request.number}", "object": kind, "created": 1700000000, "model": turn.request.model}
 
 
-def _finish_reason(turn: Turn) -> str | None:
+def _finish_reason(turn: BilledReply) -> str | None:
     return (turn.reply.stop or ("tool_calls" if turn.reply.calls else "stop")) if turn.finishes else None
 
 
-def _usage(turn: Turn) -> Json | None:
+def _usage(turn: BilledReply) -> Json | None:
     usage = {
         "prompt_tokens": turn.input_tokens,
         "completion_tokens": turn.output_tokens,

@@ -8,8 +8,8 @@ from contextkeel.jsonio import Json, dumps, loads
 from contextkeel.testing import anthropic, chat, responses
 from contextkeel.testing.counting import Part, parts_of
 from contextkeel.testing.faults import Fault
-from contextkeel.testing.rules import Format, Rules
-from contextkeel.testing.script import Turn
+from contextkeel.testing.rules import FormatName, Rules
+from contextkeel.testing.script import BilledReply
 
 
 class Api(Protocol):
@@ -20,17 +20,17 @@ class Api(Protocol):
     def overflow_message(self, window: int, tokens: int, cap: int) -> str: ...
     def error(self, fault: Fault) -> tuple[int, Json]: ...
     def error_event(self, body: Json, position: int) -> bytes: ...
-    def whole(self, turn: Turn, rules: Rules) -> Json: ...
-    def events(self, turn: Turn, rules: Rules) -> Iterator[bytes]: ...
+    def whole(self, turn: BilledReply, rules: Rules) -> Json: ...
+    def events(self, turn: BilledReply, rules: Rules) -> Iterator[bytes]: ...
 
 
-APIS: dict[Format, Api] = {"chat": chat, "anthropic": anthropic, "responses": responses}
+APIS: dict[FormatName, Api] = {"chat": chat, "anthropic": anthropic, "responses": responses}
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 
 
 @dataclass(kw_only=True)
 class Verdict:
-    format: Format
+    format: FormatName
     problems: list[str]
     tokens: int = 0
     overflows: bool = False
@@ -41,13 +41,13 @@ class Verdict:
         return not self.problems
 
 
-def judge(body: Json, format: Format | None = None, **rules: Any) -> Verdict:
+def judge(body: Json, format: FormatName | None = None, **rules: Any) -> Verdict:
     """Judge a body without sending it. `rules` are the fields of `Rules`; the format is guessed if not given."""
     body = loads(dumps(body))
     return examine(body, format or _guess_format(body), Rules(**rules))
 
 
-def examine(body: Json, format: Format, rules: Rules, model: str | None = None) -> Verdict:
+def examine(body: Json, format: FormatName, rules: Rules, model: str | None = None) -> Verdict:
     api = APIS[format]
     for name in ("reasoning", "thinking", "stream_options"):
         if not isinstance(body.get(name), dict | None):
@@ -75,7 +75,7 @@ def output_cap(body: Json) -> int:
     return int(body.get("max_completion_tokens") or body.get("max_output_tokens") or body.get("max_tokens") or 0)
 
 
-def _guess_format(body: Json) -> Format:
+def _guess_format(body: Json) -> FormatName:
     if "messages" not in body:
         return "responses"
     blocks = [

@@ -15,8 +15,8 @@ from contextkeel.testing.counting import count_texts
 from contextkeel.testing.delivery import Delivery, error_response, streamed_response, whole_response
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.judging import APIS, Verdict, examine, output_cap, total
-from contextkeel.testing.rules import Format, Rules
-from contextkeel.testing.script import Call, Reply, Request, Turn
+from contextkeel.testing.rules import FormatName, Rules
+from contextkeel.testing.script import BilledReply, Call, Reply, Request
 from contextkeel.testing.transport import Transport
 
 _Step = TypeVar("_Step")
@@ -73,7 +73,7 @@ class Provider(Rules):
         with self._lock:
             self._releases += 1
 
-    def judge(self, body: Json, format: Format) -> Verdict:
+    def judge(self, body: Json, format: FormatName) -> Verdict:
         return examine(loads(dumps(body)), format, self)
 
     @property
@@ -184,7 +184,7 @@ class Provider(Rules):
 
     def _reply(self, request: Request, verdict: Verdict, reply: Reply, fault: Fault) -> Delivery:
         said = [reply.text, reply.reasoning or "", *(call.name + call.arguments_text for call in reply.calls)]
-        turn = Turn(
+        turn = BilledReply(
             request=request,
             reply=reply,
             input_tokens=self._bill(request, verdict, reply),

@@ -8,7 +8,7 @@ from contextkeel.jsonio import Json, loads
 from contextkeel.testing import chat, sse
 from contextkeel.testing.counting import messages_of
 from contextkeel.testing.rules import Rules
-from contextkeel.testing.script import Call, Turn
+from contextkeel.testing.script import BilledReply, Call
 
 PING = chat.PING
 error = chat.error
@@ -133,7 +133,7 @@ def error_event(body: Json, position: int) -> bytes:
     return sse.named({"type": "error", "sequence_number": position} | body)
 
 
-def whole(turn: Turn, rules: Rules) -> Json:
+def whole(turn: BilledReply, rules: Rules) -> Json:
     body = turn.request.body
     reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(turn.reply.stop or "")
     return {
@@ -152,7 +152,7 @@ def whole(turn: Turn, rules: Rules) -> Json:
     }
 
 
-def _output(turn: Turn) -> list[Json]:
+def _output(turn: BilledReply) -> list[Json]:
     reply = turn.reply
     stem = f"sim{turn.request.number}{'' if reply.reasoning is None else 'r'}"
     items: list[Json] = []
@@ -180,7 +180,7 @@ def _call_item(call: Call, suffix: str) -> Json:
     return {"type": "function_call", "id": f"fc_{suffix}", **named, "arguments": text}
 
 
-def events(turn: Turn, rules: Rules) -> Iterator[bytes]:
+def events(turn: BilledReply, rules: Rules) -> Iterator[bytes]:
     for number, (name, fields) in enumerate(_steps(whole(turn, rules))):
         yield sse.named({"type": f"response.{name}", "sequence_number": number} | fields)
 
@@ -219,7 +219,7 @@ def _part_steps(part: Json, part_name: str, text_name: str, place: Json) -> Iter
     yield f"{part_name}.done", place | {"part": part}
 
 
-def _usage(turn: Turn) -> Json | None:
+def _usage(turn: BilledReply) -> Json | None:
     usage = {
         "input_tokens": turn.input_tokens,
         "input_tokens_details": {"cached_tokens": turn.request.cached_tokens, "cache_write_tokens": 0},

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-Format = Literal["chat", "anthropic", "responses"]
+FormatName = Literal["chat", "anthropic", "responses"]
 
 
 @dataclass(kw_only=True, eq=False)

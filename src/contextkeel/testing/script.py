@@ -7,7 +7,7 @@ from typing import Any, Literal
 from contextkeel.jsonio import Json, as_text
 from contextkeel.testing.counting import messages_read, texts_in
 from contextkeel.testing.faults import Fault
-from contextkeel.testing.rules import Format
+from contextkeel.testing.rules import FormatName
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Request:
     raw: bytes = field(repr=False)
     body: Json = field(default_factory=dict, repr=False)
     number: int = 0
-    format: Format = "chat"
+    format: FormatName = "chat"
     route: Literal["reply", "count", "models", "unknown"] = "unknown"
     model: str = ""
     tokens: int = 0
@@ -78,7 +78,7 @@ class Request:
 
 
 @dataclass(kw_only=True)
-class Turn:
+class BilledReply:
     """A reply with all that a format needs to write it."""
 
     request: Request

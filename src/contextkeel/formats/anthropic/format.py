@@ -28,6 +28,7 @@ _OUTPUT_TOKENS, _ROOMY_OUTPUT_TOKENS = 4096, 16384  # the API requires a cap
 class Anthropic(Format):
     name, provider, endpoint, sdk_resource = "anthropic", "anthropic", "/messages", "messages"
     parser, splice = AnthropicParser, AnthropicSplice
+    clients_add_version = True
     protocol_headers = ("anthropic-version", "anthropic-beta")
     system_field = "system"
     output_cap_fields = ("max_tokens",)

@@ -10,9 +10,7 @@ from contextkeel.launch.command import Command
 
 @dataclass(frozen=True)
 class Client:
-    redirect: Callable[
-        [Command], None
-    ]  # finds each base URL that the client would use, and puts a proxy's in its place
+    redirect: Callable[[Command], None]  # puts a proxy in front of each base URL that the client would use
     install: str | None = None
 
 

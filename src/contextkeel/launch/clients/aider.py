@@ -5,10 +5,10 @@ from pathlib import Path
 
 import yaml
 
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, merged
 from contextkeel.launch.clients.usual import ANTHROPIC, OPENAI
 from contextkeel.launch.command import Command
-from contextkeel.launch.files import merged, read_dotenv, read_yaml, repository_root
+from contextkeel.launch.files import read_dotenv, read_yaml, repository_root
 
 # For each provider's default, the variables in the order in which LiteLLM reads them.
 _VARIABLES = {

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from contextkeel.errors import SettingsError
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, merged
 from contextkeel.launch.clients.usual import ANTHROPIC
 from contextkeel.launch.command import Command
-from contextkeel.launch.files import merged, parse_json, read_json, table, upwards
+from contextkeel.launch.files import parse_json, read_json, table, upwards
 
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from contextkeel.errors import SettingsError
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, merged
 from contextkeel.launch.clients.usual import OPENAI
 from contextkeel.launch.command import Command
-from contextkeel.launch.files import merged, read_toml, table
+from contextkeel.launch.files import read_toml, table
 
 _CHATGPT = "https://chatgpt.com/backend-api/codex"
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from contextkeel.errors import SettingsError
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, merged
 from contextkeel.launch.clients.usual import ANTHROPIC, OPENAI
 from contextkeel.launch.command import Command
-from contextkeel.launch.files import merged, parse_json, table
+from contextkeel.launch.files import parse_json, table
 
 _INLINE_SETTINGS = "OPENCODE_CONFIG_CONTENT"
 # The packages that speak a format of ours, and where each goes when the model has no URL: a variable, or its default.

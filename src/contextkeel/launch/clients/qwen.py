@@ -5,10 +5,10 @@ from pathlib import Path
 from string import Template
 
 from contextkeel.errors import SettingsError
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, merged
 from contextkeel.launch.clients.usual import ANTHROPIC
 from contextkeel.launch.command import Command
-from contextkeel.launch.files import merged, read_dotenv, read_json, table, upwards
+from contextkeel.launch.files import read_dotenv, read_json, table, upwards
 
 _SYSTEM_PATH, _DEFAULTS_PATH = "QWEN_CODE_SYSTEM_SETTINGS_PATH", "QWEN_CODE_SYSTEM_DEFAULTS_PATH"
 _SYSTEM_FOLDER = "/Library/Application Support/QwenCode" if sys.platform == "darwin" else "/etc/qwen-code"

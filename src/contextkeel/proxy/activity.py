@@ -17,7 +17,7 @@ _RECOVERIES = (
 )
 
 
-class Tally:
+class Activity:
     def __init__(self) -> None:
         self.requests = 0
         self.saved_tokens = 0  # complete after `close`

@@ -1,6 +1,6 @@
-"""Drives the exchange of a request for a model's reply, and hands its outputs to the client."""
+"""The two ways to the upstream: through the exchange, or unchanged and as the bytes arrive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from functools import partial
 
@@ -10,9 +10,9 @@ from contextkeel.effects import Headers, LinkError, Respond
 from contextkeel.exchange.request import ClientRequest
 from contextkeel.formats.reply import error_message
 from contextkeel.keel import Keel
-from contextkeel.proxy.answer import ClientResponse
+from contextkeel.proxy.answer import Answer
 from contextkeel.proxy.refusal import Refusal
-from contextkeel.proxy.upstream import Link, check_not_redirected, unreachable
+from contextkeel.proxy.upstream import AiohttpLink, check_not_redirected, unreachable
 from contextkeel.recovery.failure import Kind
 from contextkeel.transport.async_driver import drive
 
@@ -21,14 +21,14 @@ async def protect(
     keel: Keel,
     asked: ClientRequest,
     session: ClientSession,
-    answer: ClientResponse,
+    answer: Answer,
     on_accepted: Callable[[bytes], object] | None,
 ) -> web.StreamResponse:
     silence_s = max(keel.settings.retry.first_token_s, asked.read_timeout_s or 0)
     response: web.StreamResponse
     try:
         async with aclosing(
-            drive(keel.exchange(asked), partial(Link, session, silence_s, on_accepted=on_accepted))
+            drive(keel.exchange(asked), partial(AiohttpLink, session, silence_s, on_accepted=on_accepted))
         ) as outputs:
             async for output in outputs:
                 if isinstance(output, bytes):
@@ -40,7 +40,24 @@ async def protect(
     return response
 
 
-async def _respond(respond: Respond, answer: ClientResponse) -> web.StreamResponse:
+async def pass_on(
+    session: ClientSession, answer: Answer, method: str, url: str, headers: Mapping[str, str], body: object
+) -> web.StreamResponse:
+    link = AiohttpLink(session, decompress=False)
+    try:
+        head = await link.start(method, url, headers, body)
+        check_not_redirected(head.status, head.headers)
+        response = await answer.begin(head.status, head.headers)
+        while chunk := await link.read():
+            await answer.write(chunk)
+    except LinkError as error:
+        raise unreachable(error, worth_retrying=True) from None  # we made one attempt, so the client's own may follow
+    finally:
+        await link.close()
+    return response
+
+
+async def _respond(respond: Respond, answer: Answer) -> web.StreamResponse:
     check_not_redirected(respond.status, respond.headers)
     headers = _without_foreign_cookies(respond.headers)
     if respond.body is None:

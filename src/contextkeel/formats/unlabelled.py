@@ -1,0 +1,51 @@
+"""Messages that do not say which format is theirs, as in a log or a run's journal."""
+
+from typing import Any
+
+from contextkeel.errors import InvalidRequest
+from contextkeel.formats import FORMATS, Format, format_of
+from contextkeel.jsonio import Json
+
+HISTORY_FIELDS = {format.history_field for format in FORMATS.values()}
+KNOWN_ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
+_MESSAGE_FIELDS = {"role", "call_id"}  # a call may have an "input" too
+
+
+def is_request(value: Json) -> bool:
+    return not HISTORY_FIELDS.isdisjoint(value) and _MESSAGE_FIELDS.isdisjoint(value)
+
+
+def stated_role(message: object) -> object:
+    return message.get("role") if isinstance(message, dict) else None
+
+
+def label_of(message: Json) -> str | None:
+    """Its role, or else its type. What has neither is no message."""
+    return next((label for name in ("role", "type") if isinstance(label := message.get(name), str)), None)
+
+
+def user_message(text: str) -> Json:
+    return FORMATS["chat"].user_message(text)
+
+
+def format_of_messages(messages: list[Any]) -> Format:
+    chat, responses = FORMATS["chat"], FORMATS["responses"]
+    format = format_of(chat.with_history({}, messages))
+    if format is chat:  # people put the system prompt first in a bare list, also where the format keeps it apart
+        format = format_of(chat.with_history({}, messages[1:]))
+    if any(stated_role(message) is None for message in messages):
+        entries = [responses.read(message) for message in messages if not why_unreadable(message, responses)]
+        faults = sum(bool(why_unreadable(message, format)) for message in messages)
+        if len(messages) - len(entries) < faults and any(entry.role == "user" or entry.calls for entry in entries):
+            return responses
+    return format
+
+
+def why_unreadable(message: object, format: Format) -> str | None:
+    if not isinstance(message, dict):
+        return f"it must be an object, not {type(message).__name__}"
+    try:
+        format.read(message)
+    except (InvalidRequest, TypeError, AttributeError, RecursionError) as error:
+        return str(error)
+    return None
