@@ -1,9 +1,12 @@
 """Messages that do not say which format is theirs, as in a log or a run's journal."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from contextkeel.errors import InvalidRequest
 from contextkeel.formats import FORMATS, Format, format_of
+from contextkeel.formats.entry import Entry, ToolCall, ToolResult
+from contextkeel.formats.reply import MISSHAPEN
 from contextkeel.jsonio import Json
 
 HISTORY_FIELDS = {format.history_field for format in FORMATS.values()}
@@ -26,6 +29,30 @@ def label_of(message: Json) -> str | None:
 
 def user_message(text: str) -> Json:
     return FORMATS["chat"].user_message(text)
+
+
+def read(message: Json) -> Entry:
+    """By the first format that can read it."""
+    return next((entry for _, entry in _readings(message)), Entry(role="assistant"))
+
+
+def calls_in(message: Json) -> tuple[str | None, list[ToolCall]]:
+    """A message's function calls, and the format that they show it to have."""
+    found = ((name, [call for call in entry.calls if call.is_function]) for name, entry in _readings(message))
+    return next(((name, calls) for name, calls in found if calls), (None, []))
+
+
+def results_in(message: Json) -> list[ToolResult]:
+    return next((entry.results for _, entry in _readings(message) if entry.results), [])
+
+
+def _readings(message: Json) -> Iterator[tuple[str, Entry]]:
+    for name, format in FORMATS.items():
+        try:
+            entry = format.read(message)
+        except (InvalidRequest, *MISSHAPEN):
+            continue
+        yield name, entry
 
 
 def format_of_messages(messages: list[Any]) -> Format:

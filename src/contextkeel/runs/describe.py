@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Iterator
 
-from contextkeel.formats.unlabelled import label_of
+from contextkeel.formats import unlabelled
 from contextkeel.jsonio import Json, as_text
-from contextkeel.runs import formats
+from contextkeel.runs import wire
 from contextkeel.runs.progress import Progress
 
 _NEWEST_MESSAGES = 20
@@ -36,12 +36,12 @@ def _labelled(progress: Progress, full: bool) -> Iterator[tuple[str, str]]:
 
 
 def _message(message: Json) -> Iterator[tuple[str, str]]:
-    results = formats.results_in(message)
+    results = unlabelled.results_in(message)
     yield from (("failure" if result.failed else "result", result.text) for result in results)
-    if words := formats.read(message).text:
-        yield str(label_of(message)), words
+    if words := unlabelled.read(message).text:
+        yield str(unlabelled.label_of(message)), words
     yield from (
-        ("call", f"{call.name}({as_text(formats.arguments_of(call))})") for call in formats.calls_in(message)[1]
+        ("call", f"{call.name}({as_text(wire.arguments_of(call))})") for call in unlabelled.calls_in(message)[1]
     )
 
 
@@ -53,7 +53,7 @@ def _open_work(progress: Progress) -> Iterator[tuple[str, str]]:
         )
         details = {"  result": call.result, "  interrupted by": call.error, "  idempotency key": call.key}
         yield from ((label, text) for label, text in details.items() if text)
-    yield from (("Waiting", formats.read(message).text) for message in progress.waiting)
+    yield from (("Waiting", unlabelled.read(message).text) for message in progress.waiting)
     if progress.unknown_call:
         yield (
             "",

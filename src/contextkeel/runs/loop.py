@@ -15,14 +15,14 @@ from contextkeel.events import Event, overhearing
 from contextkeel.formats import Format
 from contextkeel.formats.unlabelled import user_message
 from contextkeel.jsonio import Json, dumps, loads
-from contextkeel.runs import formats
+from contextkeel.runs import wire
 from contextkeel.runs.drivers import Invoke, RunSteps, doing
 from contextkeel.runs.errors import RunError
-from contextkeel.runs.formats import JudgedReply, Unusable
 from contextkeel.runs.ledger import settle_calls
 from contextkeel.runs.open_run import OpenRun
 from contextkeel.runs.progress import Progress
 from contextkeel.runs.tools import Tool
+from contextkeel.runs.wire import JudgedReply, Unusable
 from contextkeel.stores.base import digest
 
 _SDK_OPTIONS = {"timeout", "extra_headers", "extra_query"}
@@ -60,8 +60,8 @@ class Task:
             raise SettingsError(f"The options of complete go into the request, but {error}.") from None
 
     def format(self, progress: Progress) -> Format:
-        spoken = formats.spoken_by(self.client)
-        format = formats.format_named(self.api or (progress.api if progress.api in spoken else None) or spoken[0])
+        spoken = wire.spoken_by(self.client)
+        format = wire.format_named(self.api or (progress.api if progress.api in spoken else None) or spoken[0])
         if format.name not in spoken:
             raise SettingsError(f"A {type(self.client).__name__} client cannot use api={format.name!r}.")
         if progress.step and progress.api not in (None, format.name):
@@ -139,7 +139,7 @@ class Loop:
         if self._acts_remotely:
             yield from self._record({"kind": "asking", "open": True})
         try:
-            return formats.judged(self._format.parse_reply((yield from self._send(arguments))))
+            return wire.judged(self._format.parse_reply((yield from self._send(arguments))))
         except Exception as error:
             status = getattr(error, "status_code", None)
             if self._acts_remotely and status in range(400, 500) and status != 408:

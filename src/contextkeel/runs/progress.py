@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from contextkeel.errors import StoreError
-from contextkeel.formats import FORMATS
+from contextkeel.formats import FORMATS, unlabelled
 from contextkeel.formats.entry import ToolCall
-from contextkeel.formats.unlabelled import stated_role
 from contextkeel.jsonio import Json
-from contextkeel.runs import formats
+from contextkeel.runs import wire
 from contextkeel.runs.state import apply_changes
 from contextkeel.stores.base import require_known_format
 
@@ -90,23 +89,23 @@ class Progress:
     def extends_reply(self, message: Json) -> bool:
         untouched = not self.waiting and all(call.status == "not started" for call in self.calls)
         return (
-            untouched and FORMATS[str(self.api)].results_may_come_late and stated_role(message) in (None, "assistant")
+            untouched
+            and FORMATS[str(self.api)].results_may_come_late
+            and unlabelled.stated_role(message) in (None, "assistant")
         )
 
     def _take_one(self, message: Json) -> None:
-        answered = {result.call_id for result in formats.results_in(message)} & {call.id for call in self.calls}
+        answered = {result.call_id for result in unlabelled.results_in(message)} & {call.id for call in self.calls}
         if self.calls and not answered and not self.extends_reply(message):
             self.waiting.append(message)
             return
         self.messages.append(message)
         self.calls = [call for call in self.calls if call.id not in answered]
-        api, calls = formats.calls_in(message)
+        api, calls = unlabelled.calls_in(message)
         if calls and not self.calls:
             self.api, self.step = api, self.step + 1
         for position, call in enumerate(calls, self.calls[-1].position + 1 if self.calls else 0):
-            self.calls.append(
-                RunCall(position=position, id=call.id, name=call.name, arguments=formats.arguments_of(call))
-            )
+            self.calls.append(RunCall(position=position, id=call.id, name=call.name, arguments=wire.arguments_of(call)))
 
     def _close_if_answered(self) -> list[Json]:
         """Add the result messages once every call has its result. Gives the messages that were waiting for that."""
@@ -114,7 +113,7 @@ class Progress:
             return []
         if self.calls:
             results = [(ToolCall(call.id, call.name, ""), call.result, call.failed) for call in self.calls]
-            self.messages += formats.result_messages(FORMATS[str(self.api)], results)
+            self.messages += wire.result_messages(FORMATS[str(self.api)], results)
         released, self.calls, self.waiting = self.waiting, [], []
         return released
 

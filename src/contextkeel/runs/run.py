@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from contextkeel.errors import KeelError, SettingsError, StoreError
 from contextkeel.events import Events
 from contextkeel.jsonio import Json
-from contextkeel.runs import changes, formats
+from contextkeel.runs import changes, wire
 from contextkeel.runs.drivers import RunSteps, adrive, doing, drive
 from contextkeel.runs.errors import RunError
 from contextkeel.runs.ledger import settle_calls
@@ -156,7 +156,7 @@ class Run:
 
     def tool_schemas(self, api: str = "chat") -> list[Json]:
         """The tools, and `recall`, as a request in the format `api` lists them."""
-        format = formats.format_named(api)
+        format = wire.format_named(api)
         return [format.tool_schema(each.name, each.description, each.parameters) for each in self._tools.values()]
 
     def wrap(self, client: C) -> C:
@@ -168,9 +168,9 @@ class Run:
     def _tools(self) -> dict[str, Tool]:
         from contextkeel.compaction.recall import recall
 
-        ours = [tool(recall, idempotent=True)]
         tools = tools_by_name(function for function in self._functions if function is not recall)
-        return {**tools, **{name: each for name, each in tools_by_name(ours).items() if name not in tools}}
+        tools.setdefault("recall", Tool(tool(recall, idempotent=True)))
+        return tools
 
     @property
     def _run(self) -> OpenRun:

@@ -1,15 +1,15 @@
 """Replies and messages of any wire format, as a run needs them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from contextkeel.errors import InvalidRequest, SettingsError
+from contextkeel.errors import SettingsError
 from contextkeel.formats import FORMATS, Format
-from contextkeel.formats.entry import Entry, ToolCall, ToolResult
-from contextkeel.formats.reply import MISSHAPEN, ModelReply, Stop
+from contextkeel.formats.entry import ToolCall
+from contextkeel.formats.reply import ModelReply, Stop
 from contextkeel.jsonio import Json, loads, stops_halfway
 
 
@@ -63,21 +63,6 @@ def as_reply(body: Json) -> JudgedReply | None:
     return next((judged(format.parse_reply(body)) for format in FORMATS.values() if format.is_reply(body)), None)
 
 
-def read(message: Json) -> Entry:
-    """By the first format that can read it. A run's messages do not say which is theirs."""
-    return next((entry for _, entry in _readings(message)), Entry(role="assistant"))
-
-
-def calls_in(message: Json) -> tuple[str | None, list[ToolCall]]:
-    """A message's function calls, and the format that they show it to have."""
-    found = ((name, [call for call in entry.calls if call.is_function]) for name, entry in _readings(message))
-    return next(((name, calls) for name, calls in found if calls), (None, []))
-
-
-def results_in(message: Json) -> list[ToolResult]:
-    return next((entry.results for _, entry in _readings(message) if entry.results), [])
-
-
 def arguments_of(call: ToolCall) -> Any:
     """Malformed ones stay text. Some servers send nothing for a call that has none."""
     with suppress(ValueError, RecursionError):
@@ -93,12 +78,3 @@ def result_messages(format: Format, results: Sequence[tuple[ToolCall, str, bool]
             for call, text, failed in results
         ]
     )
-
-
-def _readings(message: Json) -> Iterator[tuple[str, Entry]]:
-    for name, format in FORMATS.items():
-        try:
-            entry = format.read(message)
-        except (InvalidRequest, *MISSHAPEN):
-            continue
-        yield name, entry
