@@ -22,7 +22,7 @@ _LONGEST_REFUSAL = 300
 _STATEMENT = re.compile(r"(?<=\D[.!?;] )|(?<=\w\d[.!?;] )|(?<=\S\W\d[.!?;] )|(?<=[。！？；])")
 # Long numbers, and words with a digit, an underscore, an @ or a file's ending. Counts, prices and "and/or" are not.
 _IDENTIFIER = re.compile(r"\d{5,}$|\d+(?:-\d+){2,}$|(?=.*[A-Za-z])(?=.{4})(?:.*[\d_@]|.*\w\w\.[a-z]{1,4}$)")
-_NUMBER = re.compile(r"[a-z]*+\d[a-z\d]++|[a-z]++\d")
+_NUMBER = re.compile(r"(?<![a-z])(?:[a-z]*+\d[a-z\d]++|[a-z]++\d)")
 _MEASURE = re.compile(
     r"\d{1,4}(?:[.:]\d+)*(?:st|nd|rd|th|[ap]m|-[a-z-]+|[a-z]{1,3})$|\d{1,4}-\d\d?-(?:\d\d?|\d{4})$", re.IGNORECASE
 )

@@ -14,6 +14,7 @@ from contextkeel.compaction.outlines.tables import as_table, as_table_of_lists
 
 GROUP = 40  # characters of fields or items that are kept or left out together
 WHOLE_LIST = 200  # a record's own table up to this size is one row, since a part of it would mislead
+LONGEST_SUBJECT = 1000  # every field repeats its record's
 ITEM = "-"
 _IDENTIFYING_KEY = re.compile(r"(?i:(?:^|[_ -])(?:id|number|no|code|key|sku|uuid)$)|[a-z]Id$|编号|单号")
 _NAMING_KEY = re.compile(r"(?i:(?:^|[_ -])(?:name|title|path|url)$)|名称|名字|姓名|标题")
@@ -28,7 +29,7 @@ def _identifying(keys: tuple[str, ...]) -> list[str]:
 def _identity(record: dict[str, Any]) -> str | None:
     """The key of the field that says which thing `record` describes."""
     for key in _identifying(tuple(islice(record, 50))):
-        if type(value := record[key]) in (str, int) and 0 < len(str(value)) <= SMALL:
+        if type(value := record[key]) in (str, int) and 0 < len(str(value)) <= SMALL and len(key) <= SMALL:
             return key
     return None
 
@@ -71,7 +72,7 @@ class DataOutline:
 
     def _record(self, record: dict[str, Any], label: str, parent: int, depth: int, owner: str) -> None:
         identity = _identity(record)
-        owner = f"@{identity}={record[identity]}" if identity else f"{owner}/{label}"
+        owner = f"@{identity}={record[identity]}" if identity else f"{owner}/{label}"[:LONGEST_SUBJECT]
         fields, nested = list[tuple[str, str]](), list[str]()
         for key in [identity, *(key for key in record if key != identity)] if identity else record:
             if (text := _field(key, record[key])) is None:

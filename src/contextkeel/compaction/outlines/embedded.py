@@ -16,7 +16,7 @@ _OPENS_REPR = re.compile(r"\s*(?:[\[{]|\w+=\S|[A-Z][\w.]*\(\w+=)")
 _REPR_TOKEN = re.compile(
     r"""(?P<string>'[^'\\]*+(?>(?:\\.[^'\\]*+)*)'|"[^"\\]*+(?>(?:\\.[^"\\]*+)*)")"""
     r"|(?P<open>[\w.]*+\((?=\w+=)|[\w.]*+\(|[\[{])|(?P<close>,?[)\]}])|(?P<key>(?:,?\s)?\w++=)"
-    r"|(?P<word><[^<>]*+>|[\w.+-]++)"
+    r"|(?P<word><[^<>]*+>|[\w.+-]++)|(?P<unclosed>['\"](?s:.*))"
 )
 _WORDS = {"None": "null", "True": "true", "False": "false"}
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
@@ -28,7 +28,7 @@ def parse_json(text: str) -> Any:
     """The object or array that `text` is, or `None`."""
     try:
         return _decode(text) if _OPENS_DATA.match(text) else None
-    except (ValueError, RecursionError):
+    except (ValueError, ArithmeticError, RecursionError):  # a Decimal's exponent has a limit
         return None
 
 
@@ -60,6 +60,8 @@ def _parse_repr(text: str) -> Any:
                 return "{" if is_object else "["
             case "close":
                 return closers.pop()
+            case "unclosed":
+                return "?"  # which is no JSON
             case "key":
                 return f'{"," * (token[0] in ", ")}"{token.strip(", =")}":'
         return _WORDS.get(token) or (token if _NUMBER.fullmatch(token) else json.dumps(token))

@@ -14,7 +14,7 @@ LONGEST_ARGUMENT = 200
 _LABEL = r"[^\S\n]*+(?:user|assistant|system|notes)(?:-\w+)?[^\S\n]*[:：]"
 _POSES = re.compile(rf"(?im)(?:^|[\r\x85\u2028\u2029]){_LABEL}")
 _POSES_IN_LINE = re.compile(rf"(?im)^(?= )({_LABEL})")
-_TAG = re.compile(r"(?i)<(?=\s*/?\s*record)")
+_TAG = re.compile(r"(?i)<(?=\s*+/?\s*+record)")
 
 
 @dataclass(frozen=True)
