@@ -116,6 +116,20 @@ KINDS = [
     (400, "The worker crashed", "server_error"),
     (400, "The tool result doesn't match a call", "invalid_history"),
     (400, "A history that ends with an assistant turn is refused", "invalid_history"),
+    (400, "Tool 'get_rate_limit' is declared twice", "bad_request"),
+    (400, "Duplicate function name: check_moderation", "bad_request"),
+    (400, "Invalid tool name `get_api_key`", "bad_request"),
+    (400, "Tool 'load_model' not found", "bad_request"),
+    (400, 'The choice "isBusy_or_overloaded" names nothing that was declared', "bad_request"),
+    (400, "tools.0.properties.usage_limit: a type is required", "bad_request"),
+    (400, "工具 get_rate_limit 重复", "bad_request"),
+    (400, "This model does not support concurrent calls", "bad_request"),
+    (400, "Upstream said {'code': 'content_filter'}", "content_filter"),
+    (400, "Upstream said 'rate_limit_exceeded'", "rate_limit"),
+    (500, "authentication service timeout", "timeout"),
+    (502, "The moderation backend returned nothing", "server_error"),
+    (500, "Could not read the usage limit: database unreachable", "server_error"),
+    (500, "Upstream: invalid API key", "auth"),
     (None, "Connection reset by peer", "connection"),
     (None, "The read operation timed out", "timeout"),
 ]
@@ -136,6 +150,48 @@ def test_stated_sizes_are_read_in_any_envelope(status, message, kind, limit, use
 @pytest.mark.parametrize(("status", "message", "kind"), KINDS)
 def test_each_kind_is_recognised_in_any_envelope(status, message, kind):
     assert {classify(status, None, body).kind for body in envelopes(message)} == {kind}
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "limits"),
+    [
+        (
+            402,
+            "More credits, or fewer max_tokens: you requested up to 9000 tokens but can only afford 700",
+            (700, 0, 0),
+        ),
+        (402, "Your balance of $0.20 covers 1,500 output tokens", (1500, 0, 0)),
+        (403, "Insufficient balance. Lower max_tokens to 900.", (900, 0, 0)),
+        (402, "余额不足，max_tokens 为 8000，当前余额最多支持 600", (600, 0, 0)),
+        (402, "Insufficient credits: max_tokens of 9000 needs 50 credits", (0, 0, 0)),
+        (402, "Your credit allows 4000 prompt tokens", (0, 0, 0)),
+        (400, "At most 5 image(s) may be provided", (0, 5, 0)),
+        (400, "Error code: 400 - 620 images were sent, exceeding the maximum of 500", (0, 500, 0)),
+        (400, "Too much media: 0 document pages + 107 images > 100", (0, 100, 0)),
+        (400, "Image count 5 exceeds limit 4", (0, 4, 0)),
+        (500, "Too many files in the message. Max is 16.", (0, 16, 0)),
+        (400, "单次请求最多支持10张图片，当前12张", (0, 10, 0)),
+        (400, "图片数量超过限制（8）", (0, 8, 0)),
+        (400, "1 image exceeds the maximum of 5 MB", (0, 0, 0)),
+        (400, "The image's width must be at most 8000", (0, 0, 0)),
+        (400, "Invalid 'messages': array too long. Its maximum length is 2048, but got 2050.", (0, 0, 2048)),
+        (400, "messages: Too big: expected array to have <=100 items", (0, 0, 100)),
+        (400, "A request may hold no more than 200 messages", (0, 0, 200)),
+        (400, "消息条数不能超过 50", (0, 0, 50)),
+        (400, "messages[3].tool_calls: at most 128 items", (0, 0, 0)),
+        (400, "Your 12 messages exceed the context of 8192", (0, 0, 0)),
+        (429, "The limit is 50 messages", (0, 0, 0)),
+    ],
+)
+def test_a_limit_that_we_could_meet_is_read(status, message, limits):
+    for body in envelopes(message):
+        failure = classify(status, {}, body)
+        assert (failure.max_output or 0, failure.max_media or 0, failure.max_messages or 0) == limits
+
+
+def test_the_field_that_an_error_points_to_does_not_decide():
+    assert classify(400, {}, {"error": {"message": "Wrong type", "param": "rate_limit"}}).kind == "bad_request"
+    assert classify(422, {}, {"detail": [{"msg": "Wrong type", "loc": ["body", "moderation"]}]}).kind == "bad_request"
 
 
 def test_numbers_and_a_status_may_stand_in_fields_alone():
@@ -174,6 +230,9 @@ def test_an_echo_of_the_request_is_not_read_as_the_error():
         ({"retry-after": "7", "retry-after-ms": "1500"}, "", 1.5),
         ({"retry-after": "1", "retry-after-ms": "0"}, "", 1),
         ({"retry-after": "nan"}, "", None),
+        ({"retry-after": "99999999"}, "", None),
+        ({"retry-after": "1700000000000"}, "", 0),
+        ({"x-ratelimit-remaining": "0", "x-ratelimit-reset": "12"}, "", 12),
         ({"retry-after": "soon"}, "Try again in 1m30.5s", 90.5),
         ({}, "Try again in 250ms", 0.25),
         ({}, "请在20秒后重试", 20),
@@ -190,6 +249,13 @@ def test_the_wait_is_read_from_headers_or_body(headers, body, seconds):
 def test_the_wait_may_be_a_date():
     date = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
     assert classify(503, {"retry-after": date}, "").retry_after == pytest.approx(3600, abs=120)
+
+
+@pytest.mark.parametrize("per_second", [1, 1000])
+@pytest.mark.parametrize("name", ["retry-after", "x-ratelimit-reset"])
+def test_the_wait_may_be_a_time_since_1970(name, per_second):
+    headers = {"x-ratelimit-remaining": "0", name: str(int(datetime.now(UTC).timestamp() + 3600) * per_second)}
+    assert classify(429, headers, "").retry_after == pytest.approx(3600, abs=120)
 
 
 @pytest.mark.parametrize("piece", ["9", "<", "[", "prompt input tokens ", "1 > ", "上下文"])

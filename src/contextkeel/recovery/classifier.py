@@ -6,15 +6,22 @@ from dataclasses import replace
 
 from contextkeel.recovery import wording
 from contextkeel.recovery.error_text import error_text
-from contextkeel.recovery.failure import Failure, Kind
-from contextkeel.recovery.stated_sizes import Sizes, byte_limit, output_limit, token_sizes
+from contextkeel.recovery.failure import TRANSIENT, Failure, Kind
+from contextkeel.recovery.stated_sizes import (
+    Sizes,
+    affordable_output,
+    byte_limit,
+    count_limit,
+    output_limit,
+    token_sizes,
+)
 from contextkeel.recovery.stated_wait import stated_wait
 
 _INNER_STATUS = re.compile(r"\b(?:code|status|status_code|http_code)=([45]\d\d)\b")
 _RATE_NUMBERS = re.compile(r"limit:? (\d{1,12})\b(?:.{0,40}?requested:? ~?(\d{1,12}))?")
 _RUNNING_TOTAL = re.compile(r"tokens per min[^|]{0,30}?/ ?limit\W{1,4}(\d{1,12}) ?/ ?(\d{1,12})")
 _TOKEN_CAP_HEADER = re.compile(r"ratelimit-(?:limit-tokens(?:-minute)?|(?:input-)?tokens-limit)$")
-_LARGE_FIELD, _SMALLEST_WINDOW = 200_000, 256
+_LARGE_FIELD, _SMALLEST_WINDOW, _FEWEST_MESSAGES = 200_000, 256, 4
 _KIND_BY_STATUS = {
     401: Kind.AUTH,
     402: Kind.QUOTA,
@@ -53,8 +60,23 @@ def classify(status: int | None, headers: Mapping[str, str] | None, body: object
         status = next((stands_for for code, stands_for in wording.STATUS_BY_CODE if code.search(text)), status)
     if status in (400, 422) and wording.WRONG_FIELD.search(text):  # the field's name may be any of our words
         return Failure(kind=Kind.BAD_REQUEST)
-    failure = _refused_for_usage(status, lowered, text) or _refused_for_size(status, text) or _other(status, text)
+    failure = _refused_for_usage(status, lowered, text) or _refused_for_count(text) or _refused_for_size(status, text)
+    if not failure or _status_outranks(status, failure.kind, text):
+        failure = _other(status, text)
+    if failure.kind is Kind.QUOTA and wording.NAMES_OUTPUT_CAP.search(text):
+        failure = replace(failure, max_output=affordable_output(text))
     return replace(failure, retry_after=stated_wait(lowered, text, limited=failure.kind is Kind.RATE_LIMIT))
+
+
+def _status_outranks(status: int | None, kind: Kind, text: str) -> bool:
+    """Whether the words that suggest `kind` are better explained by what the status says."""
+    if status in (400, 422):
+        return kind in TRANSIENT and bool(wording.UNSUPPORTED.search(text))
+    if (status or 0) < 500:
+        return status == 404 and kind is Kind.AUTH and "model" in text
+    if kind in (Kind.AUTH, Kind.MODEL_UNAVAILABLE) and wording.FOR_NOW.search(text):
+        return True
+    return kind in (Kind.AUTH, Kind.QUOTA, Kind.CONTENT_FILTER) and bool(wording.OUTAGE.search(text))
 
 
 def _refused_for_usage(status: int | None, headers: Mapping[str, str], text: str) -> Failure | None:
@@ -91,6 +113,16 @@ def _above_the_cap(headers: Mapping[str, str], text: str) -> Failure | None:
     needs_more = about_this_request and (sizes.used or 0) > (sizes.limit or 0) > 0
     if wording.ALONE_TOO_LARGE.search(text) or (needs_more and "token" in text and wording.SHORT_PERIOD.search(text)):
         return Failure(kind=Kind.REQUEST_EXCEEDS_RATE, limit=sizes.limit, used=sizes.used)
+    return None
+
+
+def _refused_for_count(text: str) -> Failure | None:
+    if wording.NO_PLAIN_COUNT.search(text) or not (most := count_limit(text)):
+        return None
+    if wording.COUNTS_MEDIA.search(text):
+        return Failure(kind=Kind.PAYLOAD_TOO_LARGE, max_media=most)
+    if wording.COUNTS_MESSAGES.search(text) and most >= _FEWEST_MESSAGES:
+        return Failure(kind=Kind.CONTEXT_OVERFLOW, max_messages=most)
     return None
 
 
@@ -133,9 +165,7 @@ def _other(status: int | None, text: str) -> Failure:
     if status == 401:
         return Failure(kind=Kind.AUTH)
     kind = next((kind for words, kind in _KIND_BY_WORDING if words.search(text)), None)
-    passing = (status or 0) >= 500 and kind in (Kind.AUTH, Kind.MODEL_UNAVAILABLE) and wording.FOR_NOW.search(text)
-    withdrawn = status == 404 and kind is Kind.AUTH and "model" in text
-    if kind and not (passing or withdrawn):
+    if kind and not _status_outranks(status, kind, text):
         return Failure(kind=kind)
     client_error = status is not None and 300 <= status < 500
     if not client_error and wording.TIMEOUT.search(text):

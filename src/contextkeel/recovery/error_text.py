@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import islice
 
 from contextkeel.jsonio import loads
+from contextkeel.recovery.wording import CAUSES
 
 _LARGEST_PARSED = 1_000_000
 _HEAD, _TAIL = 3000, 1000
@@ -17,6 +18,16 @@ _NOISE = re.compile(
     r"|<(style|script).{0,4000}?</\1>|</?[a-z!][^<>]{0,200}>|request[ _-]?id\W{1,4}[\w-]+|[`'\"\\*]",
     re.S,
 )
+# Names that the request chose say nothing either. A quoted word is one, unless it is given as a code or reads like one.
+_TOOL_NAME = re.compile(
+    r"((?:\b(?:tool|function)s?(?: name[sd]?)?|工具|函数)[:： ]{1,2})(?!\W?(?:tool|function))"
+    r"""(?:\\?[`'"][\w.-]{1,128}|[a-z\d-]{1,64}_[\w.-]{1,128})"""
+)
+_QUOTED = re.compile(
+    r"""(?P<label>['"]?(?:code|type|status|reason|error)[^\w|]{1,6})?"""
+    r"""(?:[`'"][\w.\[\]-]{1,128}\\?[`'"]|properties\.[\w.-]+)"""
+)
+_READS_LIKE_A_CODE = re.compile(r"exceed|reached|error|exception|exhausted|in(?:valid|sufficient)|denied|violation")
 _PLAIN_FORMS = {"can't": "cannot", "n't": " not", "input should be": "value should be"}  # the last is pydantic's
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 
@@ -27,7 +38,13 @@ def error_text(body: object) -> str:
     text = _shorten(" | ".join(pieces)).lower().replace("\\n", " ").replace("\u2019", "'")
     for form, plain in _PLAIN_FORMS.items():
         text = text.replace(form, plain)
+    text = _QUOTED.sub(_unless_misleading, _TOOL_NAME.sub(r"\1x", text))
     return _THOUSANDS.sub("", " ".join(_NOISE.sub("", text).split()))
+
+
+def _unless_misleading(quoted: re.Match[str]) -> str:
+    is_name = not (quoted["label"] or _READS_LIKE_A_CODE.search(quoted[0]))
+    return "x" if is_name and any(words.search(quoted[0]) for words in CAUSES) else quoted[0]
 
 
 def _pieces(value: object, name: str, depth: int) -> Iterator[str]:
@@ -48,6 +65,8 @@ def _pieces(value: object, name: str, depth: int) -> Iterator[str]:
         yield _shorten(f"{type(value).__name__}: {value}")
     elif isinstance(value, int | float) and not isinstance(value, bool):
         yield f"{name}={value}"
+    elif isinstance(value, str) and name in ("param", "loc", "path"):
+        yield f"`{_shorten(value)}`"
     elif isinstance(value, str) and value:
         yield f"{name}={value}" if value[0].isdigit() and len(value) < 16 and name else _shorten(value)
 

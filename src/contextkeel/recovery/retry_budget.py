@@ -81,7 +81,7 @@ class RetryBudget:
         if failed.kind is Kind.CONNECTION and failed.link and failed.link.connected and not self._reconnected:
             self._reconnected = True  # most often a pooled connection that had gone stale
             return 0
-        if (stated := failed.failure.retry_after) is not None:
+        if stated := failed.failure.retry_after:
             return stated + _jitter.uniform(0, min(1, stated / 10))
         self._backoffs += 1
         return min(_LONGEST_BACKOFF_S, 2.0 ** min(self._backoffs - 1, 5)) * _jitter.uniform(0.75, 1)

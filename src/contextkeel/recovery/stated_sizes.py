@@ -44,6 +44,17 @@ _AFTER = {role: re.compile(words) for role, words in _ROLE_BY_WORDS_AFTER.items(
 _BEFORE = {role: re.compile(words) for role, words in _ROLE_BY_WORDS_BEFORE.items()}
 _INPUT_UNIT = re.compile(r" (?:inputs?|prompt) tokens")
 _BYTES = re.compile(r"(?<![\d.])(\d{1,12}(?:\.\d{1,3})?) ?(bytes|[kmg]i?b)\b")
+_WHOLE_NUMBER = r"(?<![a-z\d.$¥￥])(\d{1,9})(?![a-z\d]|\.\d| ?(?:credits|元))"
+_MOST = re.compile(
+    r"(?:max|limit|at most|up to|only|more than|exceed|or equal|allow|<=|>|最[多大]|上限|限制|超[过出]|[仅只]支持)"
+    rf"(?:(?!got|found|received|but|code|当前)[^\d|]){{0,50}}{_WHOLE_NUMBER}"
+    rf"|{_WHOLE_NUMBER}(?: [a-z]{{1,12}}){{0,2}} (?:allowed|permitted|max)"
+)
+_AFFORDABLE = re.compile(
+    r"(?:afford|enough for|covers?|pays? for|allows?|at most|(?:reduce|lower|set) [^\d|]{1,30} to"
+    r"|最多|[仅只][够能可]|[降调][低整]?[至到为])"
+    rf"(?:(?!request|but)[^\d|,.]){{0,30}}{_WHOLE_NUMBER}"
+)
 _MULTIPLES = {"b": 1, "k": 1000, "m": 1000**2, "g": 1000**3}
 
 
@@ -110,6 +121,16 @@ def output_limit(text: str) -> int | None:
         return int(bound.groups()[-1])
     roles = _numbers_by_role(text)
     return min((number for number in roles["limit"] + roles["output"] if number >= 16), default=None)
+
+
+def affordable_output(text: str) -> int | None:
+    found = _AFFORDABLE.search(text)
+    return int(found[1]) if found else None
+
+
+def count_limit(text: str) -> int | None:
+    """The most items that an error allows. The refused count is larger, if it is named at all."""
+    return min((int(before or after) for before, after in _MOST.findall(text)), default=None) or None
 
 
 def byte_limit(text: str) -> int | None:

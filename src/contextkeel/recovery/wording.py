@@ -45,6 +45,17 @@ NAMES_INPUT = _any_of(
 CAP_ALONE = _any_of(r"maximum value for max|(?:must be|is not) less (?:than )?or equal to \d")
 ONE_FIELD = _any_of(r"(?:string|array) (?:too long|above max)|budget tokens")
 MEASURES_SIZE = _any_of(r"size|length|\b(?:body|payload|message)\b")
+_MEDIA = r"(?:image|picture|photo|file|document|attachment|pdf|media|video)"
+COUNTS_MEDIA = _any_of(
+    rf"(?:too many|too much|number of|count of) (?:[a-z]{{1,12}}\s)?{_MEDIA}(?!s? pages)",
+    rf"{_MEDIA}s? (?:count|per (?:request|prompt))|(?<![\w.])\d+\s(?:input\s|total\s)?{_MEDIA}s?\b(?! pages)",
+    r"(?:图片|图像|文件|附件)的?[总个张]?数|\d\s?[张个份](?:图|文件|附件)|图片~(?:[过太]多|\d\s?张)",
+)
+COUNTS_MESSAGES = _any_of(
+    r"\b(?:messages|input): array too long|(?:too many|number of|(?<![\w.])\d+) messages|messages? count",
+    r"\bmessages\s?[:|]?\s[^|.]{0,60}\b(?:items|elements)\b|(?:消息|messages)\s?的?[总条个]?数(?!据|组)|\d\s?条消息",
+)
+NO_PLAIN_COUNT = _any_of(r"token|context|上下文|bytes|\d [kmg]i?b\b|pixel|per (?:\d+ )?(?:hour|day)")
 TOO_MANY_MESSAGES = _any_of(r"\b(?:messages|input): array too long|too many messages")
 OUT_OF_RANGE = _any_of(
     _TOO_MUCH,
@@ -85,9 +96,16 @@ OVERLOADED = _any_of(
     r"high (?:demand|traffic|load)|loading model|model is (?:(?:currently )?loading|not ready)",
     r"queue~full|no (?:slot|instance|worker)s?\b|繁忙|过载|负载|拥挤|访问量过大",
 )
-TIMEOUT = _any_of(r"timed? out|deadline (?:exceeded|expired)|超时")
+_TIMEOUT = r"timed? out|deadline (?:exceeded|expired)|超时"
+TIMEOUT = _any_of(_TIMEOUT)
 TOOK_TOO_LONG = _any_of(r"context (?:deadline|cancel)|(?:took|tak\w+) too long")  # the first are Go's words
 FOR_NOW = _any_of(r"temporar|try again|\bretry\b|稍后")
+OUTAGE = _any_of(  # of a service that checks requests, which is no verdict on this one
+    _TIMEOUT,
+    r"(?:auth[a-z]{0,12}|moderation|filter|guardrail|billing) (?:service|server|backend)",
+    r"unreachable|(?:鉴权|认证|审核)服务",
+)
+UNSUPPORTED = _any_of(r"unsupported|not support|不支持")
 WRONG_FIELD = _any_of(
     r"(?:unknown|unrecogni[sz]ed)(?: request)? (?:param|argument)|invalid schema for|logit bias|temperature(?!=)"
 )
@@ -137,6 +155,7 @@ NAMES_A_CAUSE = _any_of(
     r"not permitted|cannot|invalid (?:value|type|schema|json|image|url)",
     r"temperature|top [pk]|schema|maximum|不支持|必须",
 )
+CAUSES = (RATE, QUOTA, AUTH, FILTERED, OVERLOADED, CRASHED, TOO_MANY_BYTES)
 STATUS_BY_CODE = (  # for errors inside a 200, which the SDKs list by code
     (re.compile(r"\bbilling.error"), 402),
     (re.compile(r"\bnot.found.error"), 404),
