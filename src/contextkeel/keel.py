@@ -1,9 +1,9 @@
 """The facade."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,7 +11,7 @@ from contextkeel.compaction.fitted import Fitted
 from contextkeel.compaction.fitter import Fitter
 from contextkeel.effects import Steps, run_offline
 from contextkeel.errors import SettingsError
-from contextkeel.events import Event, Events, Target
+from contextkeel.events import Event, Events, Target, logger
 from contextkeel.exchange.flow import exchange
 from contextkeel.exchange.prepare import Preparer
 from contextkeel.exchange.request import ClientRequest
@@ -22,15 +22,17 @@ from contextkeel.jsonio import Json
 from contextkeel.profiles.store import ProfileStore
 from contextkeel.recovery.clock import Clock
 from contextkeel.settings import Fallback, Notes, Pin, Retry, Settings, Shorten
-from contextkeel.stores import Store, default_store_path, open_store
+from contextkeel.stores import Forgotten, Store, default_store_path, open_store
+from contextkeel.transport import tenants
+from contextkeel.transport.unprotected import Unprotected
 
 if TYPE_CHECKING:
     import httpx2
 
     from contextkeel.runs import Run
+    from contextkeel.transport.clients import Binding
 
 C = TypeVar("C")
-_tenant = ContextVar("contextkeel_tenant", default="")
 
 
 class Keel:
@@ -74,23 +76,26 @@ class Keel:
             raise SettingsError(f"on_event must be a function, not {type(on_event).__name__}")
         self._store = None if store is None else open_store(store)
         self._events, self._clock = Events(on_event), clock or Clock()
+        self._unprotected = Unprotected(logger)
         self._services = self._services_on(self._store)
 
-    def wrap(self, client: C) -> C:
+    def wrap(self, client: C, *, tenant: str | None = None) -> C:
         """A copy of an OpenAI or Anthropic client, sync or async, whose requests are fitted and recovered."""
-        return self._wrap(client, self._services, _tenant.get)
+        return self._wrap(client, self._services, tenant)
 
-    def http_client(self, inner: "httpx2.Client | None" = None) -> "httpx2.Client":
+    def http_client(self, inner: "httpx2.Client | None" = None, *, tenant: str | None = None) -> "httpx2.Client":
         """For a framework that takes an HTTP client. `inner` does the sending, where it needs settings of yours."""
         from contextkeel.transport.wrapping import http_client
 
-        client: httpx2.Client = http_client(inner, self.exchange, _tenant.get, is_async=False)
+        client: httpx2.Client = http_client(inner, self._binding(self._services, tenant), is_async=False)
         return client
 
-    def async_http_client(self, inner: "httpx2.AsyncClient | None" = None) -> "httpx2.AsyncClient":
+    def async_http_client(
+        self, inner: "httpx2.AsyncClient | None" = None, *, tenant: str | None = None
+    ) -> "httpx2.AsyncClient":
         from contextkeel.transport.wrapping import http_client
 
-        client: httpx2.AsyncClient = http_client(inner, self.exchange, _tenant.get, is_async=True)
+        client: httpx2.AsyncClient = http_client(inner, self._binding(self._services, tenant), is_async=True)
         return client
 
     def exchange(self, asked: ClientRequest) -> Steps[None]:
@@ -100,7 +105,7 @@ class Keel:
     def fit(self, request: Json, *, format: str | None = None) -> Fitted:
         """What would be sent for a request body. Uses no network. Raises `CannotFit` or `InvalidRequest`."""
         spoken, services = format_of(request, format), self._services
-        target = Target(tenant=_tenant.get(), model=spoken.model(request))
+        target = Target(tenant=tenants.in_scope(), model=spoken.model(request))
         target = services.last_targets.get(target) or target
 
         def note(action: str, **data: object) -> None:
@@ -114,30 +119,26 @@ class Keel:
         outgoing.fitted.request = outgoing.request
         return outgoing.fitted
 
-    @contextmanager
-    def scope(self, *, tenant: str) -> Iterator[None]:
+    def scope(self, *, tenant: str) -> AbstractContextManager[None]:
         """Cuts, learned limits, runs and events within the block belong to `tenant`."""
-        token = _tenant.set(_checked(tenant))
-        try:
-            yield
-        finally:
-            _tenant.reset(token)
+        return tenants.scope(tenant)
 
-    def forget(self, tenant: str) -> None:
-        """Delete all that is stored for `tenant`, runs included."""
-        self._services.fitter.forget(_checked(tenant))
-        self._services.profiles.forget(tenant)
-        if self._store or default_store_path().exists():
-            self._run_services.fitter.forget(tenant)
-            self._run_services.profiles.forget(tenant)
-            self._run_store.forget(tenant)
+    def forget(self, tenant: str) -> Forgotten:
+        """Delete all that is stored for `tenant`, runs included, and say how much that was."""
+        tenants.checked(tenant)
+        has_store, in_memory = self._store or default_store_path().exists(), 0
+        for services in (self._services, self._run_services) if has_store else (self._services,):
+            in_memory += services.fitter._cuts.memory.forget(tenant).cuts_in_memory
+            services.fitter.forget(tenant)
+            services.profiles.forget(tenant)
+        return replace(self._run_store.forget(tenant) if has_store else Forgotten(), cuts_in_memory=in_memory)
 
-    def run(self, id: str, *, tools: Iterable[Callable[..., Any]] = ()) -> "Run":
+    def run(self, id: str, *, tools: Iterable[Callable[..., Any]] = (), tenant: str | None = None) -> "Run":
         """Opens or resumes a run, in `with` or `async with`."""
         from contextkeel.runs import Run
 
-        tenant = _tenant.get()
-        wrap = partial(self._wrap, services=self._run_services, tenant=lambda: tenant, keep_others=True)
+        tenant = tenants.in_scope() if tenant is None else tenants.checked(tenant)
+        wrap = partial(self._wrap, services=self._run_services, tenant=tenant, keep_others=True)
         return Run(id, store=self._run_store, tools=tools, tenant=tenant, wrap=wrap, events=self._services.events)
 
     @cached_property
@@ -158,15 +159,20 @@ class Keel:
             clock=self._clock,
         )
 
-    def _wrap(self, client: C, services: Services, tenant: Callable[[], str], keep_others: bool = False) -> C:
+    def _wrap(self, client: C, services: Services, tenant: str | None, keep_others: bool = False) -> C:
         from contextkeel.transport.wrapping import owner_of, wrap
 
         if keep_others and owner_of(client) not in (None, self):
             return client
-        return wrap(client, partial(exchange, services), tenant, owner=self, fallbacks=self.settings.fallbacks)
+        return wrap(client, self._binding(services, tenant), self.settings.fallbacks)
 
+    def _binding(self, services: Services, tenant: str | None) -> "Binding":
+        from contextkeel.transport.clients import Binding
 
-def _checked(tenant: object) -> str:
-    if not isinstance(tenant, str):
-        raise SettingsError(f"tenant must be text, not {type(tenant).__name__}")
-    return tenant
+        return Binding(
+            exchange=partial(exchange, services),
+            unprotected=self._unprotected,
+            owner=self,
+            tenant=None if tenant is None else tenants.checked(tenant),
+            unscoped_tenant=tenants.in_scope(),
+        )

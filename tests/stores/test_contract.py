@@ -169,3 +169,10 @@ def test_a_newer_format_is_refused(backend, store, location):
         for use in (lambda: newer.get("", ["k"]), lambda: newer.claim("", "run"), lambda: newer.read("", "run")):
             with pytest.raises(StoreError, match=r"format 2.*Upgrade"):
                 use()
+
+
+def test_forget_counts_what_it_deleted(store):
+    for tenant, key in ("ak", "al", "bk"):
+        store.put(tenant, key, b"v", 60)
+    store.claim("a", "run").release()
+    assert [(gone.runs, gone.cuts_and_limits) for gone in (store.forget("a"), store.forget("a"))] == [(1, 2), (0, 0)]

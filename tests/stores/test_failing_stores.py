@@ -1,6 +1,8 @@
 import signal
+import sqlite3
 import stat
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -44,7 +46,13 @@ def test_a_hung_server_is_waited_for_only_once(backend, location, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("setting", "value"), [("appendonly", "no"), ("appendfsync", "everysec"), ("maxmemory-policy", "allkeys-lru")]
+    ("setting", "value"),
+    [
+        ("appendonly", "no"),
+        ("appendfsync", "everysec"),
+        ("no-appendfsync-on-rewrite", "yes"),
+        ("maxmemory-policy", "allkeys-lru"),
+    ],
 )
 def test_a_redis_that_could_lose_steps_holds_cuts_but_no_runs(setting, value):
     with servers.Redis(f"--{setting}", value) as server, closing(open_store(server.url)) as store:
@@ -101,3 +109,38 @@ def test_what_is_forgotten_leaves_the_disk(tmp_path):
         store.put("acme", "k", b"trade secret", 60)
         store.forget("acme")
         assert not any(b"trade secret" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+def test_writers_that_queue_at_a_locked_file_share_one_wait(tmp_path):
+    with closing(open_store(tmp_path / "s")) as store, closing(sqlite3.connect(tmp_path / "s")) as other:
+        store.put("", "k", b"v", 60)
+        other.execute("BEGIN IMMEDIATE")
+        with ThreadPoolExecutor(4) as pool:
+            errors = [put.exception() for put in [pool.submit(store.put, "", "k", b"v", 60) for _ in range(8)]]
+    assert all(isinstance(error, StoreError) for error in errors)
+    assert sum(isinstance(error.__cause__, sqlite3.OperationalError) for error in errors) == 1
+
+
+def test_the_log_stays_small_and_is_checkpointed_only_while_no_one_can_write(tmp_path, monkeypatch):
+    connect, refusals = sqlite3.connect, []
+
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            with closing(connect(tmp_path / "s", 0)) as other:
+                try:
+                    other.execute("BEGIN IMMEDIATE")
+                    refusals.append(False)
+                except sqlite3.OperationalError:
+                    refusals.append(True)
+
+    def traced(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.set_trace_callback(try_to_write)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    with closing(open_store(tmp_path / "s")) as store:
+        for number in range(20):
+            store.put("", str(number), bytes(1 << 20), 60)
+        assert (tmp_path / "s-wal").stat().st_size < 6 << 20
+    assert len(refusals) >= 3 and all(refusals)

@@ -8,7 +8,7 @@ from aiohttp import ClientSession, web
 
 from contextkeel.events import Event
 from contextkeel.exchange.request import ClientRequest
-from contextkeel.formats import Format, format_at, unspoken_ending
+from contextkeel.formats import Format, format_at
 from contextkeel.jsonio import without
 from contextkeel.keel import Keel
 from contextkeel.proxy import bodies, guard, headers
@@ -23,6 +23,7 @@ from contextkeel.proxy.shadow import Shadow
 from contextkeel.proxy.shutdown import Shutdown
 from contextkeel.proxy.upstream import BaseUrl
 from contextkeel.recovery.clock import Clock
+from contextkeel.transport.unprotected import Unprotected
 
 _CLIENT_LEFT = 499
 
@@ -35,7 +36,7 @@ class Proxy:
         self._base_url, self._metrics, self._shutdown = BaseUrl(config.upstream), Metrics(), Shutdown()
         self._shadow = Shadow(self._keel, self._metrics.note_event, config.max_body_bytes) if config.shadow else None
         self._keels: dict[str, Keel] = {}
-        self._warned: set[str] = set()
+        self._unprotected = Unprotected(logger)
         self._keel("")  # so that a mistake in the settings shows at the start
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -146,11 +147,6 @@ class Proxy:
 
     def _warn_if_chat(self, request: web.BaseRequest, format: Format | None) -> None:
         if format:
-            what, remedy = "with this content-encoding", "Use gzip, deflate, zstd or none."
-        elif ending := unspoken_ending(request.method, request.path):
-            what, remedy = f"to …{ending}", "Use the server's Chat Completions, Responses or Messages route."
+            self._unprotected.warn("with this content-encoding", "Use gzip, deflate, zstd or none.")
         else:
-            return
-        if what not in self._warned:
-            self._warned.add(what)
-            logger.warning("requests %s pass through unprotected. %s", what, remedy)
+            self._unprotected.warn_if_unspoken(request.method, request.path)

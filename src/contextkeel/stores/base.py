@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from contextkeel.errors import KeelError, StoreError
@@ -20,6 +21,19 @@ class RunTakenOver(StoreError):
         return "This run was taken over by another writer, or deleted, so nothing more can be recorded from here."
 
 
+@dataclass(frozen=True, kw_only=True)
+class Forgotten:
+    runs: int = 0
+    cuts_and_limits: int = 0
+    cuts_in_memory: int = 0
+
+    def __str__(self) -> str:
+        return (
+            f"Deleted {self.runs} run(s), {self.cuts_and_limits} stored cut(s) and limit(s), "
+            f"and {self.cuts_in_memory} cut(s) in memory."
+        )
+
+
 class Store(Protocol):
     """Expiring values under hashed keys. Every method may block, and raises `StoreError` when the store fails."""
 
@@ -29,7 +43,7 @@ class Store(Protocol):
     def put(self, tenant: str, key: str, value: bytes, ttl_s: float, *, replace: bool = False) -> bytes:
         """The value that now stands: without `replace`, the first writer's. Renews the expiry either way."""
 
-    def forget(self, tenant: str) -> None:
+    def forget(self, tenant: str) -> Forgotten:
         """Delete all that is stored for `tenant`."""
 
     def close(self) -> None: ...

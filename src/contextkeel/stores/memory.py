@@ -5,6 +5,8 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 
+from contextkeel.stores.base import Forgotten
+
 _OVERHEAD_BYTES = 400  # about what Python spends on an entry besides its text
 
 
@@ -37,10 +39,11 @@ class MemoryStore:
                 self._drop(*next(iter(self._sizes)))
             return value
 
-    def forget(self, tenant: str) -> None:
+    def forget(self, tenant: str) -> Forgotten:
         with self._lock:
-            for key in list(self._tenants.get(tenant, ())):
+            for key in (keys := list(self._tenants.get(tenant, ()))):
                 self._drop(tenant, key)
+        return Forgotten(cuts_in_memory=len(keys))
 
     def close(self) -> None:
         pass

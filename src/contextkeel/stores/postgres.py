@@ -10,7 +10,7 @@ import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
-from contextkeel.stores.base import FORMAT, RunBusy, RunTakenOver, Writer, digest, require_known_format
+from contextkeel.stores.base import FORMAT, Forgotten, RunBusy, RunTakenOver, Writer, digest, require_known_format
 from contextkeel.stores.presence import Presence
 from contextkeel.stores.remote import JOURNAL_TIMEOUT_S, TIMEOUT_S, Server, unreadable_url
 
@@ -35,8 +35,9 @@ _PUT = """INSERT INTO contextkeel_values AS old VALUES (%s, %s, now() + make_int
         value = CASE WHEN %s OR old.expires <= now() THEN excluded.value ELSE old.value END RETURNING value"""
 _PRUNE = """DELETE FROM contextkeel_values WHERE (tenant, key) IN (
     SELECT tenant, key FROM contextkeel_values WHERE expires <= now() LIMIT 100 FOR UPDATE SKIP LOCKED)"""
-_FORGET = """WITH cuts AS (DELETE FROM contextkeel_values WHERE tenant = %s)
-    DELETE FROM contextkeel_runs WHERE tenant = %s"""
+_FORGET = """WITH cuts AS (DELETE FROM contextkeel_values WHERE tenant = %s RETURNING 1),
+    runs AS (DELETE FROM contextkeel_runs WHERE tenant = %s RETURNING 1)
+    SELECT (SELECT count(*) FROM cuts), count(*) FROM runs"""
 _READ = """SELECT record FROM contextkeel_records JOIN contextkeel_runs ON run = id
     WHERE tenant = %s AND key = %s ORDER BY position"""
 # The server must notice a dead machine, leave a waiting owner alone, and never confirm a write before it is on disk.
@@ -127,9 +128,10 @@ class PostgresStore:
             [(standing,)] = self._values.execute(_PUT, digest(tenant), key, float(ttl_s), value, replace)
             return bytes(standing)
 
-    def forget(self, tenant: str) -> None:
+    def forget(self, tenant: str) -> Forgotten:
         with self._server.reporting():
-            self._journals.execute(_FORGET, digest(tenant), digest(tenant))
+            [(values, runs)] = self._journals.execute(_FORGET, digest(tenant), digest(tenant))
+        return Forgotten(runs=runs, cuts_and_limits=values)
 
     def claim(self, tenant: str, key: str) -> Writer:
         return _Writer(self._server, self._connect, digest(tenant), key)

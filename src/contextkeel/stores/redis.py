@@ -12,7 +12,7 @@ from redis.retry import Retry
 
 from contextkeel.errors import StoreError
 from contextkeel.events import logger
-from contextkeel.stores.base import FORMAT, RunBusy, RunTakenOver, Writer, digest, require_known_format
+from contextkeel.stores.base import FORMAT, Forgotten, RunBusy, RunTakenOver, Writer, digest, require_known_format
 from contextkeel.stores.presence import Presence
 from contextkeel.stores.remote import JOURNAL_TIMEOUT_S, TIMEOUT_S, Server, unreadable_url
 
@@ -86,13 +86,14 @@ class RedisStore:
             self._check_format()
             return bytes(self._values.eval(_PUT, 1, name, value, ttl_ms, int(replace)))
 
-    def forget(self, tenant: str) -> None:
+    def forget(self, tenant: str) -> Forgotten:
         with self._server.reporting():
-            for key in self.journals(tenant):  # whole runs first, so that no owner can write on
+            for key in (runs := self.journals(tenant)):  # whole runs first, so that no owner can write on
                 self._journals.delete(*_run_keys(tenant, key)[:2])
             names = list(self._journals.scan_iter(match=_prefix(tenant) + "*", count=1000))
             for start in range(0, len(names), 1000):
                 self._journals.delete(*names[start : start + 1000])
+        return Forgotten(runs=len(runs), cuts_and_limits=len({name for name in names if b":value:" in name}))
 
     def claim(self, tenant: str, key: str) -> Writer:
         with self._server.reporting():
@@ -124,21 +125,23 @@ class RedisStore:
 
     def _require_durable(self) -> None:
         info = self._journals.info()
-        policy, fsync = info.get("maxmemory_policy", ""), self._appendfsync()
+        policy, settings = info.get("maxmemory_policy", ""), self._fsync_settings()
+        fsync = settings.get("appendfsync")
         needs = {
             "`appendonly yes`": not info.get("aof_enabled"),
             f"`appendfsync always` (it is {fsync})": fsync not in ("always", None),
+            "`no-appendfsync-on-rewrite no`": settings.get("no-appendfsync-on-rewrite") == "yes",
             f"`maxmemory-policy noeviction` (it is {policy})": policy.startswith("allkeys"),
         }
         if missing := [setting for setting, lacking in needs.items() if lacking]:
             raise StoreError(f"{self._server.name} could lose the steps of a run. Set {' and '.join(missing)}.")
 
-    def _appendfsync(self) -> str | None:
-        try:
-            return str(self._journals.config_get("appendfsync")["appendfsync"])
-        except (redis.ResponseError, KeyError):  # hosted servers often hide CONFIG
-            logger.warning("%s hides its appendfsync setting. Runs need `appendfsync always`.", self._server.name)
-            return None
+    def _fsync_settings(self) -> dict[str, str]:
+        with suppress(redis.ResponseError):  # hosted servers often hide CONFIG
+            if settings := self._journals.config_get("*appendfsync*"):
+                return dict(settings)
+        logger.warning("%s hides its appendfsync settings. Runs need a sync of every write.", self._server.name)
+        return {}
 
 
 class _Writer:

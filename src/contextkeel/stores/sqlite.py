@@ -6,14 +6,17 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from contextkeel.errors import StoreError
 from contextkeel.jsonio import as_text
-from contextkeel.stores.base import FORMAT, RunBusy, RunTakenOver, Writer, digest, require_known_format
+from contextkeel.stores.base import FORMAT, Forgotten, RunBusy, RunTakenOver, Writer, digest, require_known_format
+from contextkeel.stores.forgiving import REST_AFTER_FAILURE_S
 from contextkeel.stores.presence import Presence
 
+_LOG_BYTES = 4 << 20
+_SHORT_WAIT_S = 2
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS contextkeel_values (
@@ -41,8 +44,9 @@ _APPEND = "INSERT INTO contextkeel_records SELECT id, ?, ? FROM contextkeel_runs
 class _Database:
     """One connection, opened on first use and shared by threads."""
 
-    def __init__(self, path: Path, *, synchronous: str, wait_s: float) -> None:
+    def __init__(self, path: Path, *, synchronous: str, wait_s: float, rest_s: float = 0) -> None:
         self._path, self._synchronous, self._wait_s = path, synchronous, wait_s
+        self._rest_s, self._rests_until = rest_s, 0.0
         self._connection: sqlite3.Connection | None = None
         self.lock = threading.RLock()
         with _registry_lock:
@@ -51,18 +55,33 @@ class _Database:
     @contextmanager
     def use(self) -> Iterator[sqlite3.Connection]:
         with self.lock:
+            if time.monotonic() < self._rests_until:  # or the waits of all who queued here would add up
+                raise StoreError(f"The store {self._path} cannot be used: database is locked")
             try:
                 self._connection = self._connection or self._connect()
                 yield self._connection
             except (sqlite3.Error, OSError) as error:
                 self.close()
+                if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                    self._rests_until = time.monotonic() + self._rest_s
                 raise StoreError(f"The store {self._path} cannot be used: {error}") from error
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with self.use() as connection, connection:
+            log = Path(f"{self._path}-wal")
+            if log.exists() and log.stat().st_size > _LOG_BYTES:
+                # Before SQLite 3.51.3, a checkpoint beside a write can corrupt the file (sqlite.org/wal.html,
+                # "The WAL-Reset Bug"). So automatic ones are off, and ours keep all writers out.
+                connection.execute("BEGIN IMMEDIATE")
+                self.checkpoint("PASSIVE")
+                connection.rollback()
             connection.execute("BEGIN IMMEDIATE")
             yield connection
+
+    def checkpoint(self, mode: str) -> None:
+        with self.use(), closing(sqlite3.connect(self._path, _SHORT_WAIT_S)) as other:
+            other.executescript(f"PRAGMA fullfsync = 1; PRAGMA wal_checkpoint({mode})")
 
     def close(self) -> None:
         with self.lock:
@@ -88,8 +107,9 @@ class _Database:
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        for setting in (f"synchronous = {self._synchronous}", "fullfsync = 1", "foreign_keys = 1", "secure_delete = 1"):
-            connection.execute(f"PRAGMA {setting}")
+        connection.executescript(f"""PRAGMA synchronous = {self._synchronous}; PRAGMA fullfsync = 1;
+            PRAGMA foreign_keys = 1; PRAGMA secure_delete = 1;
+            PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_LOG_BYTES}""")
         if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'contextkeel_format'").fetchall():
             self._switch_to_wal(connection)
             connection.executescript(_SCHEMA)
@@ -136,7 +156,7 @@ class SqliteStore:
     def __init__(self, path: Path) -> None:
         self.path = path
         # A lost value costs one new cut, so only journals wait for the disk.
-        self._values = _Database(path, synchronous="NORMAL", wait_s=2)
+        self._values = _Database(path, synchronous="NORMAL", wait_s=_SHORT_WAIT_S, rest_s=REST_AFTER_FAILURE_S)
         self._journals = _Database(path, synchronous="FULL", wait_s=30)
 
     def get(self, tenant: str, keys: Sequence[str]) -> dict[str, bytes]:
@@ -151,12 +171,14 @@ class SqliteStore:
             [(standing,)] = connection.execute("SELECT value FROM contextkeel_values WHERE tenant = ? AND key = ?", row)
             return bytes(standing)
 
-    def forget(self, tenant: str) -> None:
+    def forget(self, tenant: str) -> Forgotten:
         with self._journals.transaction() as connection:
-            connection.execute("DELETE FROM contextkeel_values WHERE tenant = ?", (digest(tenant),))
-            connection.execute("DELETE FROM contextkeel_runs WHERE tenant = ?", (digest(tenant),))
-        with self._values.use() as connection:  # the log still holds what was deleted
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            values, runs = (
+                connection.execute(f"DELETE FROM contextkeel_{table} WHERE tenant = ?", (digest(tenant),)).rowcount
+                for table in ("values", "runs")
+            )
+        self._journals.checkpoint("TRUNCATE")  # the log still holds what was deleted; this mode takes the write lock
+        return Forgotten(runs=runs, cuts_and_limits=values)
 
     def claim(self, tenant: str, key: str) -> Writer:
         return _Writer(self._journals, Presence(f"{self.path}-owner-"), digest(tenant), key)
@@ -212,6 +234,6 @@ class _Writer:
             self._as_owner("UPDATE contextkeel_runs SET owner = NULL WHERE id = ? AND owner = ?")
 
     def _as_owner(self, statement: str, *values: object) -> None:
-        with self._database.use() as connection:
+        with self._database.transaction() as connection:
             if not connection.execute(statement, (*values, *self._mine)).rowcount:
                 raise RunTakenOver

@@ -8,20 +8,24 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
 from contextkeel.effects import LinkError, Respond, Steps
 from contextkeel.errors import SettingsError
-from contextkeel.exchange.request import ClientRequest
+from contextkeel.exchange.request import TENANT_HEADER, ClientRequest
 from contextkeel.formats import format_at
 from contextkeel.transport import other_routes
 from contextkeel.transport.alarm import Alarm
 from contextkeel.transport.async_driver import drive
 from contextkeel.transport.links import AsyncHttpxLink, HttpxLink
 from contextkeel.transport.sync_driver import Driver
+from contextkeel.transport.tenants import in_scope
+from contextkeel.transport.unprotected import Unprotected
 
-_SET_FOR_EACH_CALL = ("host", "content-length", "transfer-encoding")
+_NOT_PASSED_ON = ("host", "content-length", "transfer-encoding", TENANT_HEADER)
+_TIMEOUT_S = 600
 # An SDK retries a transport error whatever we say. Its retry comes from the same context, and gets the same error.
 _given_up: ContextVar[tuple[int, Exception] | None] = ContextVar("given_up", default=None)
 
@@ -29,70 +33,104 @@ _given_up: ContextVar[tuple[int, Exception] | None] = ContextVar("given_up", def
 @dataclass(frozen=True, kw_only=True)
 class Binding:
     exchange: Callable[[ClientRequest], Steps[None]]
-    tenant: Callable[[], str]
-    inner: Any
-    owner: object = None
+    unprotected: Unprotected
+    owner: object
+    tenant: str | None  # outranks any scope
+    unscoped_tenant: str
     sign: Callable[[Any], Any] | None = None  # the SDK's last step before it sends a request
-    owns_inner: bool = False
     other_retries: int = 0  # for the routes that we only pass on, in place of the SDK's own
 
 
-def protected_client(binding: Binding) -> Any:
-    """A client of the same library and kind as `binding.inner`."""
-    for library in filter(None, map(sys.modules.get, ("httpx2", "httpx"))):
-        if isinstance(binding.inner, library.Client):
-            return _mixed(_SyncClient, library.Client)(library, binding, library.BaseTransport())
-        if isinstance(binding.inner, library.AsyncClient):
-            return _mixed(_AsyncClient, library.AsyncClient)(library, binding, library.AsyncBaseTransport())
-    raise SettingsError(f"expected an httpx2 or httpx client, not {type(binding.inner).__name__}")
+def protected_client(binding: Binding, inner: Any, *, is_async: bool) -> Any:
+    """A client of the same library as `inner`. Without one it makes its own, in the library that its caller uses."""
+    library = import_module("httpx2") if inner is None else _library_of(inner)
+    ours, theirs = (_AsyncClient, library.AsyncClient) if is_async else (_SyncClient, library.Client)
+    if inner is not None and not isinstance(inner, theirs):
+        raise SettingsError("http_client takes a sync client, and async_http_client an async one, of httpx2 or httpx")
+    return _mixed(ours, theirs)(library, binding, inner)
+
+
+def _library_of(*values: object) -> ModuleType:
+    is_older = any(kind.__module__.partition(".")[0] == "httpx" for value in values for kind in type(value).__mro__)
+    return import_module("httpx" if is_older else "httpx2")
 
 
 @cache
 def _mixed(ours: type, theirs: type) -> Any:
-    """The SDKs check types, and OpenAI's takes either of two HTTP libraries."""
+    """The SDKs check types."""
     return type(f"Keel{theirs.__name__}", (ours, theirs), {})
 
 
 class ProtectedClient:
-    def __init__(self, library: ModuleType, binding: Binding, no_transport: object) -> None:
-        inner = binding.inner
-        options = {"transport": no_transport, "trust_env": False, "timeout": inner.timeout, "base_url": inner.base_url}
+    _kind: str
+
+    def __init__(self, library: ModuleType, binding: Binding, inner: Any) -> None:
+        self.binding, self._inner = binding, inner
+        self._own_senders: dict[ModuleType, Any] = {}
+        options = {"timeout": inner.timeout, "base_url": inner.base_url} if inner else {}
+        options |= {"transport": library.MockTransport(None), "trust_env": False}  # never used, and quick to make
         super().__init__(**options)
-        self.binding, self._library = binding, library
+        if inner is None:
+            self._timeout = _TIMEOUT_S  # an SDK adopts this, and neither library takes the other's `Timeout`
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """An SDK from before httpx2 demands an httpx client, while Anthropic's newer ones refuse a subclass of it."""
+        sdks = (sys.modules.get(f"{name}._base_client") for name in ("openai", "anthropic"))
+        if self._inner is None and any(hasattr(sdk, "httpx") and not hasattr(sdk, "httpx2") for sdk in sdks):
+            return getattr(sys.modules["httpx"], self._kind)
+        return type(self)
+
+    def sender_for(self, *values: object) -> Any:
+        """The client that can take these objects of an HTTP library."""
+        if self._inner is not None:
+            return self._inner
+        if (library := _library_of(*values)) not in self._own_senders:
+            limits = library.Limits(max_connections=1000, max_keepalive_connections=100)  # as in the SDKs
+            self._own_senders.setdefault(library, getattr(library, self._kind)(limits=limits))
+        return self._own_senders[library]
 
     def build_request(self, *arguments: Any, **options: Any) -> Any:
-        return self.binding.inner.build_request(*arguments, **options)
+        if self._inner is None and options.get("timeout", _TIMEOUT_S) == _TIMEOUT_S:
+            options["timeout"] = 5, _TIMEOUT_S, _TIMEOUT_S, _TIMEOUT_S  # as in the SDKs, 5 seconds to connect
+        return self.sender_for(*arguments, *options.values()).build_request(*arguments, **options)
 
-    def _call(self, request: Any) -> ClientRequest | None:
+    def _call(self, request: Any, library: ModuleType) -> ClientRequest | None:
         if getattr(self, "is_closed", False):
             raise RuntimeError("Cannot send a request, as the client has been closed.")
-        format = format_at(request.method, request.url.path)
-        if format is None or not isinstance(request.stream, self._library.ByteStream):
+        binding, format = self.binding, format_at(request.method, request.url.path)
+        if format is None or not isinstance(request.stream, library.ByteStream):
+            if format is None:
+                binding.unprotected.warn_if_unspoken(request.method, request.url.path)
+            if TENANT_HEADER not in request.headers.get("authorization", ""):  # unless AWS's signature covers it
+                request.headers.pop(TENANT_HEADER, None)
             return None
         pairs = ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in request.headers.raw)
         headers: dict[str, str] = {}
         for name, value in pairs:
-            if name not in _SET_FOR_EACH_CALL or (name == "host" and value != request.url.netloc.decode()):
+            if name not in _NOT_PASSED_ON or (name == "host" and value != request.url.netloc.decode()):
                 headers[name] = f"{headers[name]}, {value}" if name in headers else value
         body = request.read()
         if (last := _given_up.get()) and headers.get("x-stainless-retry-count", "0") != "0" and last[0] == hash(body):
             raise last[1]
         timeout_s = request.extensions.get("timeout", {}).get("read") or math.inf
-        tenant = self.binding.tenant()
+        tenant = in_scope(binding.unscoped_tenant) if binding.tenant is None else binding.tenant
+        tenant = request.headers.get(TENANT_HEADER) or tenant
         return ClientRequest(
             format=format, url=str(request.url), headers=headers, body=body, tenant=tenant, read_timeout_s=timeout_s
         )
 
     def _give_up(self, error: LinkError, asked: ClientRequest, request: Any) -> NoReturn:
-        kind = self._library.ReadTimeout if error.timed_out else self._library.RemoteProtocolError
+        library = _library_of(request)
+        kind = library.ReadTimeout if error.timed_out else library.RemoteProtocolError
         cause = error.__cause__
-        raised = cause if isinstance(cause, self._library.RequestError) else kind(str(error), request=request)
+        raised = cause if isinstance(cause, library.RequestError) else kind(str(error), request=request)
         _given_up.set((hash(asked.body), raised))
         raise raised from raised.__cause__
 
     def _response(self, respond: Respond, request: Any, began: float, stream: Any) -> Any:
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in respond.headers]
-        response = self._library.Response(
+        response = _library_of(request).Response(
             respond.status, headers=headers, content=respond.body, stream=stream, request=request
         )
         response.elapsed = timedelta(seconds=time.monotonic() - began)
@@ -100,9 +138,11 @@ class ProtectedClient:
 
 
 class _SyncClient(ProtectedClient):
+    _kind = "Client"
+
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        inner, library, began = self.binding.inner, self._library, time.monotonic()
-        if (asked := self._call(request)) is None:
+        inner, library, began = self.sender_for(request), _library_of(request), time.monotonic()
+        if (asked := self._call(request, library)) is None:
             send = partial(inner.send, request, stream=stream, **options)
             return other_routes.send(send, request, library, self.binding.other_retries)
         driver = Driver(partial(HttpxLink, library, inner, request, options, self.binding.sign))
@@ -122,17 +162,19 @@ class _SyncClient(ProtectedClient):
 
     def close(self) -> None:
         super().close()  # type: ignore[misc]
-        if self.binding.owns_inner:
-            self.binding.inner.close()
+        for sender in self._own_senders.values():
+            sender.close()
 
     def __exit__(self, *details: object) -> None:
         self.close()
 
 
 class _AsyncClient(ProtectedClient):
+    _kind = "AsyncClient"
+
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        inner, library, began = self.binding.inner, self._library, time.monotonic()
-        if (asked := self._call(request)) is None:
+        inner, library, began = self.sender_for(request), _library_of(request), time.monotonic()
+        if (asked := self._call(request, library)) is None:
             send = partial(inner.send, request, stream=stream, **options)
             return await other_routes.asend(send, request, library, self.binding.other_retries)
         new_link = partial(AsyncHttpxLink, library, inner, request, options, self.binding.sign)
@@ -152,8 +194,8 @@ class _AsyncClient(ProtectedClient):
 
     async def aclose(self) -> None:
         await super().aclose()  # type: ignore[misc]
-        if self.binding.owns_inner:
-            await self.binding.inner.aclose()
+        for sender in self._own_senders.values():
+            await sender.aclose()
 
     async def __aexit__(self, *details: object) -> None:
         await self.aclose()

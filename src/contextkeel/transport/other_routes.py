@@ -46,8 +46,11 @@ async def asend(once: Callable[[], Awaitable[Any]], request: Any, library: Modul
 
 
 def _can_be_replayed(request: Any, library: ModuleType) -> bool:
-    """An upload may come from a file that can be read only once."""
-    return isinstance(request.stream, library.ByteStream)
+    """httpx rewinds an upload's files for each try, but a pipe can be read only once."""
+    if not hasattr(request.stream, "fields"):
+        return isinstance(request.stream, library.ByteStream)
+    files = (getattr(field, "file", b"") for field in request.stream.fields)
+    return all(isinstance(file, bytes | str) or getattr(file, "seekable", bool)() for file in files)
 
 
 def _wait_s(response: Any, retries_taken: int) -> float | None:

@@ -1,11 +1,10 @@
 """Puts a protected HTTP client under an SDK's client, or hands one to a framework."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from contextkeel.effects import Steps
 from contextkeel.errors import SettingsError
-from contextkeel.exchange.request import ClientRequest
 from contextkeel.exchange.routes import check_fallbacks
 from contextkeel.profiles.counting import load_vocabulary
 from contextkeel.settings import Fallback
@@ -13,12 +12,9 @@ from contextkeel.transport.clients import Binding, ProtectedClient, protected_cl
 
 C = TypeVar("C")
 _OWN_WIRE_FORMAT = {"AnthropicBedrock", "AnthropicVertex"}
-Exchange = Callable[[ClientRequest], Steps[None]]
 
 
-def wrap(
-    client: C, exchange: Exchange, tenant: Callable[[], str], *, owner: object, fallbacks: Sequence[Fallback]
-) -> C:
+def wrap(client: C, binding: Binding, fallbacks: Sequence[Fallback]) -> C:
     sdk_client: Any = client
     sdks = {kind.__module__.partition(".")[0] for kind in type(client).__mro__} & {"openai", "anthropic"}
     if not (sdks and hasattr(client, "_client") and hasattr(client, "copy")):
@@ -35,10 +31,11 @@ def wrap(
     load_vocabulary()
     inner, retries = sdk_client._client, sdk_client.max_retries
     if isinstance(inner, ProtectedClient):  # two layers would multiply their retries
-        inner, retries = inner.binding.inner, retries or inner.binding.other_retries
-    sign = sdk_client._prepare_request
-    binding = Binding(exchange=exchange, tenant=tenant, inner=inner, other_retries=retries, owner=owner, sign=sign)
-    wrapped: C = sdk_client.copy(http_client=protected_client(binding), max_retries=0)
+        binding, retries = _keeping_tenant(binding, inner.binding), retries or inner.binding.other_retries
+        inner = inner.sender_for(sdk_client.base_url)
+    binding = replace(binding, other_retries=retries, sign=sdk_client._prepare_request)
+    protected = protected_client(binding, inner, is_async=hasattr(inner, "aclose"))
+    wrapped: C = sdk_client.copy(http_client=protected, max_retries=0)
     return wrapped
 
 
@@ -47,17 +44,13 @@ def owner_of(client: object) -> object:
     return inner.binding.owner if isinstance(inner, ProtectedClient) else None
 
 
-def http_client(inner: Any, exchange: Exchange, tenant: Callable[[], str], *, is_async: bool) -> Any:
-    import httpx2
-
-    if inner is not None and hasattr(inner, "aclose") != is_async:
-        raise SettingsError("http_client takes a sync client, and async_http_client an async one")
+def http_client(inner: Any, binding: Binding, *, is_async: bool) -> Any:
     load_vocabulary()
-    sender = inner.binding.inner if isinstance(inner, ProtectedClient) else inner
-    if sender is None:  # with the SDKs' own defaults
-        timeout, limits = (
-            httpx2.Timeout(600, connect=5),
-            httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
-        )
-        sender = (httpx2.AsyncClient if is_async else httpx2.Client)(timeout=timeout, limits=limits)
-    return protected_client(Binding(exchange=exchange, tenant=tenant, inner=sender, owns_inner=inner is None))
+    if isinstance(inner, ProtectedClient):
+        binding, inner = _keeping_tenant(binding, inner.binding), inner.sender_for()
+    return protected_client(binding, inner, is_async=is_async)
+
+
+def _keeping_tenant(new: Binding, old: Binding) -> Binding:
+    tenant = old.tenant if new.tenant is None else new.tenant
+    return replace(new, tenant=tenant, unscoped_tenant=new.unscoped_tenant or old.unscoped_tenant)
