@@ -72,7 +72,8 @@ class StreamParser(ABC):
         if data.startswith(b"[DONE]"):
             return self.read_sentinel(raw)
         try:
-            return self.read_event(loads(data), raw)
+            event = self.read_event(loads(data), raw)
+            return event if isinstance(event.text, str) else StreamEvent(EventKind.OPAQUE, raw)
         except MISSHAPEN:
             return StreamEvent(EventKind.OPAQUE, raw)
         except (ValueError, RecursionError):

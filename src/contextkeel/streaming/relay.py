@@ -44,7 +44,10 @@ class Relay:
     @property
     def reply(self) -> ModelReply:
         """Of the newest upstream stream, so far."""
-        return self._format.parse_reply(self._parser.body())
+        try:
+            return self._format.parse_reply(self._parser.body())
+        except (ValueError, RecursionError, *MISSHAPEN):  # pieces that do not add up
+            return ModelReply(stop=Stop.FAILED)
 
     @property
     def started(self) -> bool:
