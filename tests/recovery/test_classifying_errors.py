@@ -122,6 +122,7 @@ KINDS = [
     (400, "Tool 'load_model' not found", "bad_request"),
     (400, 'The choice "isBusy_or_overloaded" names nothing that was declared', "bad_request"),
     (400, "tools.0.properties.usage_limit: a type is required", "bad_request"),
+    (400, "get_rate_limit was never declared", "bad_request"),
     (400, "工具 get_rate_limit 重复", "bad_request"),
     (400, "This model does not support concurrent calls", "bad_request"),
     (400, "Upstream said {'code': 'content_filter'}", "content_filter"),
@@ -180,6 +181,9 @@ def test_each_kind_is_recognised_in_any_envelope(status, message, kind):
         (400, "消息条数不能超过 50", (0, 0, 50)),
         (400, "messages[3].tool_calls: at most 128 items", (0, 0, 0)),
         (400, "Your 12 messages exceed the context of 8192", (0, 0, 0)),
+        (400, "Too many cache marks: at most 4, found in 5 messages", (0, 0, 0)),
+        (400, "With 12 images, the prompt is longer than the maximum model length of 8192", (0, 0, 0)),
+        (402, "You can only afford 700 tokens", (700, 0, 0)),
         (429, "The limit is 50 messages", (0, 0, 0)),
     ],
 )

@@ -63,7 +63,7 @@ def classify(status: int | None, headers: Mapping[str, str] | None, body: object
     failure = _refused_for_usage(status, lowered, text) or _refused_for_count(text) or _refused_for_size(status, text)
     if not failure or _status_outranks(status, failure.kind, text):
         failure = _other(status, text)
-    if failure.kind is Kind.QUOTA and wording.NAMES_OUTPUT_CAP.search(text):
+    if failure.kind is Kind.QUOTA and (wording.NAMES_OUTPUT_CAP.search(text) or wording.AFFORDS_TOKENS.search(text)):
         failure = replace(failure, max_output=affordable_output(text))
     return replace(failure, retry_after=stated_wait(lowered, text, limited=failure.kind is Kind.RATE_LIMIT))
 

@@ -18,14 +18,15 @@ _NOISE = re.compile(
     r"|<(style|script).{0,4000}?</\1>|</?[a-z!][^<>]{0,200}>|request[ _-]?id\W{1,4}[\w-]+|[`'\"\\*]",
     re.S,
 )
-# Names that the request chose say nothing either. A quoted word is one, unless it is given as a code or reads like one.
+# Names that the request chose say nothing either. A word in quotes, or with a verb first, is one unless it is a code.
 _TOOL_NAME = re.compile(
     r"((?:\b(?:tool|function)s?(?: name[sd]?)?|工具|函数)[:： ]{1,2})(?!\W?(?:tool|function))"
     r"""(?:\\?[`'"][\w.-]{1,128}|[a-z\d-]{1,64}_[\w.-]{1,128})"""
 )
 _QUOTED = re.compile(
     r"""(?P<label>['"]?(?:code|type|status|reason|error)[^\w|]{1,6})?"""
-    r"""(?:[`'"][\w.\[\]-]{1,128}\\?[`'"]|properties\.[\w.-]+)"""
+    r"""(?:[`'"][\w.\[\]-]{1,128}\\?[`'"]|properties\.[\w.-]+"""
+    r"|(?<![a-z\d])(?:get|set|check|list|read|fetch|update|create|delete|run)_\w+)"
 )
 _READS_LIKE_A_CODE = re.compile(r"exceed|reached|error|exception|exhausted|in(?:valid|sufficient)|denied|violation")
 _PLAIN_FORMS = {"can't": "cannot", "n't": " not", "input should be": "value should be"}  # the last is pydantic's

@@ -38,6 +38,7 @@ OVERFLOW = _any_of(
 )
 COUNTS_TOKENS = _any_of(rf"token|context|{_LENGTH}|current length|n_ctx|上下文|输入.{{0,3}}长度")
 NAMES_OUTPUT_CAP = _any_of(OUTPUT_CAP.replace("[_ ]?", " "), r"maximum tokens you requested|output tokens?|输出")
+AFFORDS_TOKENS = _any_of(r"afford~\d tokens")
 NAMES_INPUT = _any_of(
     rf"context|{_LENGTH}|(?<!invalid\s)(?<!malformed\s)\binputs?\b(?! validation)",
     r"prompt|\bmessages\b|tokens in (?:the )?request|上下文|输入",
@@ -52,10 +53,10 @@ COUNTS_MEDIA = _any_of(
     r"(?:图片|图像|文件|附件)的?[总个张]?数|\d\s?[张个份](?:图|文件|附件)|图片~(?:[过太]多|\d\s?张)",
 )
 COUNTS_MESSAGES = _any_of(
-    r"\b(?:messages|input): array too long|(?:too many|number of|(?<![\w.])\d+) messages|messages? count",
+    r"\b(?:messages|input): array too long|(?:too many|number of|(?<![\w.])(?<!\bin\s)\d+) messages|messages? count",
     r"\bmessages\s?[:|]?\s[^|.]{0,60}\b(?:items|elements)\b|(?:消息|messages)\s?的?[总条个]?数(?!据|组)|\d\s?条消息",
 )
-NO_PLAIN_COUNT = _any_of(r"token|context|上下文|bytes|\d [kmg]i?b\b|pixel|per (?:\d+ )?(?:hour|day)")
+NO_PLAIN_COUNT = _any_of(r"token|context|model len|上下文|bytes|\d [kmg]i?b\b|pixel|per (?:\d+ )?(?:hour|day)")
 TOO_MANY_MESSAGES = _any_of(r"\b(?:messages|input): array too long|too many messages")
 OUT_OF_RANGE = _any_of(
     _TOO_MUCH,
