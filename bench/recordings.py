@@ -1,8 +1,12 @@
-"""Lengthen requests that providers accepted until they are cut, and have the simulated provider judge each view.
+"""Check contextkeel against exchanges that providers accepted.
+
+Each is replayed: it must pass unchanged, in one call, and teach no limit. Then its request is lengthened until it is
+cut, and the simulated provider judges each view.
 
 python bench/recordings.py RECORDINGS.jsonl.gz [TEXT]     # with TEXT, only recordings whose name holds it
 
-A line has `name`, `kind` ("chat", "anthropic" or "responses"; others are skipped), `request` and `status`.
+A line has `name`, `kind` ("chat", "anthropic" or "responses"; others are skipped), `host`, `request`, and the
+reply's `status`, `headers` and `body`.
 """
 
 import gzip
@@ -11,9 +15,14 @@ import re
 import sys
 from collections import Counter, defaultdict
 
+import httpx2
+
 from contextkeel import Keel, Plan
+from contextkeel.recovery.clock import InstantClock
 from contextkeel.testing import judge, sign_thinking
 
+PATHS = {"chat": "/v1/chat/completions", "anthropic": "/v1/messages", "responses": "/v1/responses"}
+NO_CONTENT = re.compile(rb":.*|event: (ping|keepalive)\n.*|data: \[DONE\]")
 ROOM = 3000  # tokens of budget beyond the recorded request
 FILLER_STEPS = 12  # of about 400 tokens each
 # The recordings come from many models and vendors. A view may use one of these only if its recording did.
@@ -112,23 +121,69 @@ def check(kind, request):
         yield place, *outcome_of(kind, signed(kind, request | {field: history}), budget, strategy, rules)
 
 
+def frames(body):
+    """Without keep-alives and the `[DONE]` mark, which we may drop or add."""
+    found = [frame.strip() for frame in body.replace(b"\r\n", b"\n").split(b"\n\n")]
+    return [frame for frame in found if frame and not NO_CONTENT.fullmatch(frame)]
+
+
+def ends_in_error(body):
+    events = [json.loads(line[5:]) for line in body.split("\n") if re.match(r"data: ?\{", line)]
+    return any(event.get("error") or event.get("type") in ("error", "response.failed") for event in events)
+
+
+class Replayer:
+    """One Keel, before an upstream that is in this process and gives the recorded reply."""
+
+    def __init__(self):
+        self.events = []
+        self.keel = Keel(on_event=self.events.append, clock=InstantClock())
+
+    def problem_with(self, recording):
+        sent, reply, calls = json.dumps(recording["request"]).encode(), recording["body"].encode(), []
+
+        def answer(request):
+            if request.method != "POST":
+                return httpx2.Response(404)
+            calls.append(request.read())
+            return httpx2.Response(200, headers={"content-type": content_type}, content=reply)
+
+        content_type = recording["headers"].get("content-type", "application/json")
+        self.events.clear()
+        client = self.keel.http_client(httpx2.Client(transport=httpx2.MockTransport(answer)))
+        url = f"https://{recording['host']}{PATHS[recording['kind']]}"
+        got = client.post(url, content=sent, headers={"content-type": "application/json"})
+        if steps := [event for event in self.events if event.kind not in ("usage", "repaired", "near_budget")]:
+            return f"{steps[0].kind} {steps[0].data.get('cause', '')}"
+        if calls != [sent]:
+            return "the request was changed or sent again"
+        is_same = got.status_code == 200 and frames(got.content) == frames(reply)
+        return None if is_same else "the reply was changed"
+
+
 def main(path, wanted=""):
     with gzip.open(path, "rt") as lines:
         recordings = [json.loads(line) for line in lines]
-    counts, failures = Counter(), defaultdict(list)
+    counts, failures, shared = Counter(), defaultdict(list), Replayer()
     for recording in recordings:
         name, kind, request = recording["name"], recording["kind"], recording["request"]
-        if recording["status"] != 200 or kind not in ("chat", "anthropic", "responses") or wanted not in name:
+        if recording["status"] != 200 or kind not in PATHS or wanted not in name:
             continue
+        replayers = {"replayed alone": Replayer(), "replayed through one Keel": shared}
+        if ends_in_error(recording["body"]):
+            counts[kind, "not replayed: an error in the stream"] += 1
+            replayers = {}
+        outcomes = [(place, False, replayer.problem_with(recording)) for place, replayer in replayers.items()]
         if not (request.get("messages") or request.get("input")):
-            counts[kind, "skipped: no history"] += 1
+            counts[kind, "not lengthened: no history"] += 1
         elif request.get("previous_response_id") or request.get("conversation"):
-            counts[kind, "skipped: history on the server"] += 1
+            counts[kind, "not lengthened: history on the server"] += 1
         else:
-            for place, was_cut, problem in check(kind, request):
-                counts[kind, f"{place}: {'FAILED' if problem else 'cut' if was_cut else 'not cut'}"] += 1
-                if problem:
-                    failures[kind, place, re.sub(r"\w*\d\w*", "N", problem)].append(name)
+            outcomes += check(kind, request)
+        for place, was_cut, problem in outcomes:
+            counts[kind, f"{place}: {'FAILED' if problem else 'cut' if was_cut else 'not cut'}"] += 1
+            if problem:
+                failures[kind, place, re.sub(r"\w*\d\w*", "N", problem)].append(name)
     for (kind, outcome), count in sorted(counts.items()):
         print(f"{kind:10}{count:6}  {outcome}")
     for (kind, place, problem), names in sorted(failures.items()):

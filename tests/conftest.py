@@ -37,9 +37,10 @@ def pytest_itemcollected(item):
 
 def pytest_collection_modifyitems(config, items):
     """Tests against a real model are run on request. They take minutes, and a server that someone has started."""
-    if not os.environ.get("CONTEXTKEEL_TEST_URL"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("real_server")])
-        items[:] = [item for item in items if not item.get_closest_marker("real_server")]
+    for marker, variable in (("real_server", "CONTEXTKEEL_TEST_URL"), ("real_ollama", "CONTEXTKEEL_TEST_OLLAMA_URL")):
+        if not os.environ.get(variable):
+            config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
+            items[:] = [item for item in items if not item.get_closest_marker(marker)]
 
 
 def pytest_sessionfinish(session):

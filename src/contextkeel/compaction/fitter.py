@@ -59,7 +59,7 @@ class Fitter:
 
     def __init__(self, settings: Settings, events: Events, store: Store | None) -> None:
         self._settings, self._events = settings, events
-        self._reader, self._rewrites = Reader(), Rewrites(settings)
+        self._reader, self._rewrites = Reader(), Rewrites(settings, events)
         self._cutter, self._cuts = Cutter(settings, events), CutStore(store, events)
         self._rewriting = RewritingClients()
         self._fingerprint = settings.cut_fingerprint()
@@ -160,7 +160,8 @@ class Fitter:
                 limits = replace(limits, replace_cut=False)
             view = yield from self._stored_view(conversation, keys, limits)  # another may have finished just now
             cut_target = self._cut_target(view, keys, limits)
-            return ((yield from self._cut(view, keys, cut_target, limits, ask)), True) if cut_target else (view, False)
+            made = (yield from self._cut(view, keys, cut_target, limits, ask)) if cut_target else view
+            return made, made is not view
         finally:
             if first is mine:
                 del self._cutting[keys[-1]]
@@ -179,6 +180,8 @@ class Fitter:
         except Exception as error:  # a fault in the user's own strategy or pin rule comes again, and is raised
             cut = yield from self._cutter.cut(current, replace(cut_target, is_plain=True), None)
             self._events.degraded(conversation.target, "record", error)
+        if cut_target.repair_only and build_view(conversation, cut).request == current.request:
+            return current  # nothing was broken, and a stored cut would touch every later request
         self._rewriting.note_cut(conversation)
         # The latest cut is the one that covers the most, so a new one must not cover less.
         cut = cut.covering(min(previous.covers + 1, cut.made_at) if previous else 0)

@@ -7,12 +7,13 @@ from typing import NamedTuple, Self
 from contextkeel.formats.parts import unmarked
 from contextkeel.jsonio import Json, as_text
 
-# What a clock or a counter changes. Notes never hold a number that only the prompt had.
-_CHANGING = re.compile(
-    r"(?a)\b(?:[A-Za-z_]*+\d\w*+|(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:s?|r?s?|nes|ur)(?:day)?\b|[AaPp][Mm]\b"
-    r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:r?uary|ch|il|e|y|ust|tember|ober|ember)?\b)"
+# What a clock or a counter changes. Notes never hold such a word or number that only the prompt had.
+CLOCK_WORDS = re.compile(
+    r"(?a)\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:s?|r?s?|nes|ur)(?:day)?|[AaPp][Mm]"
+    r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)(?:r?uary|ch|il|e|y|ust|tember|ober|ember)?)\b"
     r"|(?:星期|周)[一二三四五六日天]|[上下]午"
 )
+_CHANGING = re.compile(rf"{CLOCK_WORDS.pattern}|\b[A-Za-z_]*+\d\w*+")
 
 
 class Prompt(NamedTuple):

@@ -7,10 +7,11 @@ from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut_store import prefix_keys
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
 from contextkeel.compaction.passages import Passage, find_passages
-from contextkeel.compaction.shorten import shorten
+from contextkeel.compaction.shorten import keep_start, shorten
 from contextkeel.compaction.shorten.data import keep_fields
 from contextkeel.compaction.spans import find_spans
 from contextkeel.errors import SettingsError
+from contextkeel.events import Events, Target
 from contextkeel.memo import Memo
 from contextkeel.settings import Settings, Shorten
 
@@ -18,7 +19,8 @@ REMEMBERED_CHARACTERS = 16_000_000
 
 
 class Rewrites:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, events: Events) -> None:
+        self._events = events
         self._rules = {n: r if isinstance(r, Shorten) else Shorten(function=r) for n, r in settings.results.items()}
         self._page_tokens = recall.page_tokens(settings.budget or settings.window)
         self._known: Memo[tuple[str, str, bool], str] = Memo(REMEMBERED_CHARACTERS)
@@ -31,39 +33,45 @@ class Rewrites:
         keys, offers_recall = prefix_keys(conversation, None), recall.is_offered(conversation)
         texts: dict[int, dict[int, str]] = {}
         capped = 0
-        for number, passage in enumerate(passages):
+        for passage in passages:
             if passage.position < 0 or passage.call is None:
                 continue
             is_recall = _is_placeholder(passage)
             if is_recall or (passage.call.name in self._rules and passage.index not in conversation.pinned):
                 key = keys[passage.index + 1], passage.handle, offers_recall
                 if (text := self._known.get(key)) is None:
-                    earlier = (
-                        [p for p in passages[:number] if p.step < passage.step and not _is_placeholder(p)]
-                        if is_recall
-                        else []
-                    )
-                    text = (
-                        recall.answer(passage.call.arguments, earlier, self._page_tokens)
-                        if is_recall
-                        else self._capped(passage, offers_recall)
-                    )
+                    if is_recall:
+                        text = self._recalled(passage.call.arguments, passage.step, passages, conversation.target)
+                    else:
+                        text = self._capped(passage, offers_recall, conversation.target)
                     self._known.put(key, text, len(text) + 200)
                 if text != passage.text:
                     texts.setdefault(passage.index, {})[passage.position] = text
                     capped += not is_recall
         return _with_texts(conversation, texts, capped) if texts else conversation
 
-    def _capped(self, passage: Passage, offers_recall: bool) -> str:
+    def _recalled(self, arguments: str, step: int, passages: list[Passage], target: Target) -> str:
+        earlier = [passage for passage in passages if passage.step < step and not _is_placeholder(passage)]
+        try:
+            return recall.answer(arguments, earlier, self._page_tokens)
+        except Exception as error:
+            self._events.degraded(target, "recall", error)
+            return "Recall failed. Try another query or a handle."
+
+    def _capped(self, passage: Passage, offers_recall: bool, target: Target) -> str:
         assert passage.call
         rule, text = self._rules[passage.call.name], passage.text
         if rule.function and not isinstance(text := rule.function(text), str):
             raise SettingsError(
                 f"the function for results of {passage.call.name!r} must return text, not {type(text).__name__}"
             )
-        if rule.fields:
-            text = keep_fields(text, rule.fields)
-        return shorten(text, rule.max_tokens, passage.handle * offers_recall) if rule.max_tokens else text
+        handle = passage.handle * offers_recall
+        try:
+            text = keep_fields(text, rule.fields) if rule.fields else text
+            return shorten(text, rule.max_tokens, handle) if rule.max_tokens else text
+        except Exception as error:
+            self._events.degraded(target, "results", error)
+            return keep_start(text, rule.max_tokens, handle) if rule.max_tokens else text
 
     def clear(self) -> None:
         self._known.clear()

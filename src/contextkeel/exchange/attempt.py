@@ -81,6 +81,8 @@ class Attempt:
         if has_unfinished_call(reply):
             self.downstream.note("call_dropped", self.route.target)
             relay.drop_calls()
+        if relay.broken_id:
+            self.services.joined_ids.put((self.route.target.tenant, relay.broken_id), reply.id)
         yield from self._accept(reply)  # before the end marker, at which a client may hang up
         yield from self._deliver(relay, head)
         with suppress(LinkError):  # a connection goes back to the pool only once its body has been read to the end

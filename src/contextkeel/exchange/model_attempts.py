@@ -39,6 +39,7 @@ class ModelAttempts:
     def __init__(self, services: Services, downstream: Downstream, route: Route, retries: RetryBudget, request: Json):
         self._services, self._downstream, self._route, self._retries = services, downstream, route, retries
         self._format, self._asked = route.format, request
+        request = self._format.rechained(request, lambda id: services.joined_ids.get((route.target.tenant, id)))
         self._request = self._format.with_model(request, route.target.model) if route.fallback else request
         self._given_window = route.fallback.window if route.fallback else services.settings.window
         self._continuation = Continuation(self._format, downstream.relay, route.host) if downstream.relay else None

@@ -20,6 +20,8 @@ class Services:
     events: Events
     clock: Clock
     last_targets: Memo[Target, Target] = field(default_factory=lambda: Memo(4000))  # where `fit` takes a request to go
+    # By tenant and the id that the client has: the id under which the provider stored the end of a joined reply.
+    joined_ids: Memo[tuple[str, str], str] = field(default_factory=lambda: Memo(20_000))
 
     def report_usage(self, target: Target, purpose: str, usage: Usage | None, estimate: int | None) -> None:
         """Where the provider gave no figures, the input is our estimate."""

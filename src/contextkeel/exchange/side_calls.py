@@ -39,7 +39,8 @@ class SideCalls:
 
     def count(self, text: str, timeout_s: float) -> Steps[int]:
         """The server's own count of a request that holds `text` alone, or 0."""
-        request = self._format.plain_request({}, self._route.target.model, text, 1)
+        oldest_cap = {self._format.output_cap_fields[-1]: 1}  # Ollama ignores the newer name
+        request = self._format.plain_request(oldest_cap, self._route.target.model, text, 1)
         outcome = yield from self._ask(request, timeout_s, "counting")
         return outcome.usage.input_tokens if isinstance(outcome, ModelReply) and outcome.usage else 0
 

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import ClassVar
 from urllib.parse import SplitResult, quote, unquote
 
@@ -158,8 +158,14 @@ class Format(ABC):
         """False where a response format would make a continuation start a new document."""
         return True
 
+    def rechained(self, request: Json, new_id_of: Callable[[str], str | None]) -> Json:
+        """`request`, going on from another stored reply if the one that it names has a new id."""
+        return request
+
     def may_answer_with_nothing(self, request: Json) -> bool:
-        return bool(request.get("stop"))
+        """A stop sequence may come first, and a model that is forbidden the tool it wants may fall silent."""
+        is_forbidden = request.get("tool_choice") in ("none", {"type": "none"})
+        return is_forbidden or bool(request.get("stop") or request.get("stop_sequences"))
 
     # The history
 

@@ -53,13 +53,8 @@ def shows_truncation(plateau: Plateau, ours: Counts, theirs: int) -> bool:
     one_message = 0 if plateau.ours else min(ours.largest, theirs // 5)  # for a history that arrives far too long
     if theirs < ours.sure * min(1, plateau.ratio or 1) / 2 and _is_usual_window(theirs, one_message):
         return not (is_canned and 4 * plateau.ours < theirs)
-    is_short = theirs * _UNREPORTED_GROWTH < ours.sure * plateau.ratio
-    return (
-        is_short
-        and _is_on(plateau, ours, theirs)
-        and not (is_canned and not _is_usual_window(theirs))
-        and (plateau.ratio < HIGHEST_RATIO / 2 or plateau.has_risen)
-    )
+    is_short = theirs * _UNREPORTED_GROWTH < min(ours.sure * plateau.ratio, plateau.theirs + _least_rise(plateau, ours))
+    return is_short and _is_on(plateau, ours, theirs) and (not is_canned or _is_usual_window(theirs))
 
 
 def next_plateau(plateau: Plateau, ours: Counts, theirs: int) -> Plateau:
@@ -67,7 +62,7 @@ def next_plateau(plateau: Plateau, ours: Counts, theirs: int) -> Plateau:
         return plateau
     ratio, has_risen = theirs / max(1, ours.sure), 0 < plateau.theirs < theirs and plateau.ours < ours.sure
     # One figure that is too high must not make the next ones look low.
-    return Plateau(ours.sure, theirs, min(ratio, plateau.theirs / max(1, plateau.ours) or ratio), has_risen)
+    return Plateau(ours.sure, theirs, min(ratio, plateau.theirs / max(1, plateau.ours) or 1), has_risen)
 
 
 def script_class(text: str) -> int:
@@ -83,13 +78,14 @@ def most_tokens(text: str, ours: int) -> int:
 
 
 def _is_on(plateau: Plateau, ours: Counts, theirs: int) -> bool:
-    """A server that drops whole messages reports figures a little below its window."""
-    expected_rise = (ours.sure - plateau.ours) * plateau.ratio
-    return (
-        bool(plateau.ours)
-        and expected_rise > 0
-        and -0.4 * plateau.theirs <= theirs - plateau.theirs < expected_rise / 5
-    )
+    """A server that drops whole messages reports figures up to one message below its window."""
+    rise, fall = _least_rise(plateau, ours), min(0.4 * plateau.theirs, ours.largest * max(1, plateau.ratio))
+    return rise > 0 and -fall <= theirs - plateau.theirs < rise / 5
+
+
+def _least_rise(plateau: Plateau, ours: Counts) -> float:
+    """A ratio above 1 may come from what does not grow, such as a hidden prompt or sealed reasoning."""
+    return (ours.sure - plateau.ours) * min(1, plateau.ratio)
 
 
 def _is_usual_window(tokens: int, short_by: int = 0) -> bool:

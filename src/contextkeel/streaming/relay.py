@@ -24,11 +24,13 @@ class Relay:
             None  # what closes the client's open block, if a broken stream got so far
         )
         self._delivered_lately = False
+        self.broken_id = ""  # of the stream that the client began with, once that has broken
         self.begin(Approach.START_OVER)
 
     def begin(self, approach: Approach) -> None:
         """Start on the next upstream stream."""
         if self._delivered_lately:
+            self.broken_id = self.broken_id or self.reply.id
             self._closing, self._delivered_lately = self._closing_events(), False
         self._framer, self._parser = self._format.framing(), self._format.parser()
         self._waiting: list[StreamEvent] = []

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from contextkeel.compaction.prompt import CLOCK_WORDS
 from contextkeel.compaction.record.values import is_small_talk, terms_of
 from contextkeel.compaction.search import as_written
 from contextkeel.profiles.counting import count
@@ -67,8 +68,9 @@ def without_thinking(text: str) -> str:
 def grounded(notes: str, history: str, prompt: str) -> tuple[str, int]:
     """`notes` without the statements that hold an identifier which the request lacks, and how many those were.
 
-    A number that only the prompt has goes too. The prompt is always sent, and another user's may differ in just that.
+    A number or a date's word that only the prompt has goes too, since another user's prompt may differ in just that.
     """
+    private = set(CLOCK_WORDS.findall(prompt)) - set(CLOCK_WORDS.findall(history))
     history, prompt = as_written(history).casefold(), as_written(prompt).casefold()
     terms, whole = set(terms_of(notes)), f"{prompt}\n{history}"
     unknown = {term for term in terms if not _is_known(term, whole)}
@@ -77,7 +79,7 @@ def grounded(notes: str, history: str, prompt: str) -> tuple[str, int]:
     lines, dropped = [], 0
     for line in notes.splitlines():
         statements = _STATEMENT.split(line)
-        kept = [statement for statement in statements if unknown.isdisjoint(terms_of(statement))]
+        kept = [s for s in statements if unknown.isdisjoint(terms_of(s)) and private.isdisjoint(CLOCK_WORDS.findall(s))]
         dropped += len(statements) - len(kept)
         lines.append("".join(kept).rstrip())
     return "\n".join(filter(None, lines)), dropped

@@ -20,7 +20,7 @@ _STOPS: dict[object, Stop] = {
     **dict.fromkeys(("pause_turn", "compaction"), Stop.PAUSED),
     **dict.fromkeys(("max_tokens", "model_context_window_exceeded"), Stop.CUT_OFF),
     **dict.fromkeys(("server_timeout", "schema_enforcement_failed"), Stop.CUT_OFF),
-    "refusal": Stop.FILTERED,
+    **dict.fromkeys(("refusal", "sensitive"), Stop.FILTERED),
 }
 
 

@@ -1,7 +1,7 @@
 """OpenAI's Responses."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from contextkeel.formats import parts
 from contextkeel.formats.base import FOREIGN_REASONING, VALID_ARGUMENTS, Format
@@ -68,6 +68,10 @@ class Responses(Format):
     def usage_is_comparable(self, request: Json) -> bool:
         added = request.get("prompt") or request.get("multi_agent")
         return not added and request.get("truncation") != "auto" and super().usage_is_comparable(request)
+
+    def rechained(self, request: Json, new_id_of: Callable[[str], str | None]) -> Json:
+        new_id = new_id_of(string(request.get("previous_response_id")))
+        return {**request, "previous_response_id": new_id} if new_id else request
 
     def can_be_joined(self, request: Json) -> bool:
         """A client that chains responses would go on from the id of one that never finished."""
@@ -235,7 +239,8 @@ def _stop(body: Json, output: list[Json]) -> Stop:
 
 def _has_more(item: Json) -> bool:
     if item.get("type") in ("reasoning", "message"):
-        return bool(item.get("summary")) or any(part.get("text", True) for part in objects(item.get("content")))
+        others = [part for part in objects(item.get("content")) if part.get("type") != "output_text"]
+        return bool(item.get("summary")) or any(part.get("text", True) for part in others)
     return True
 
 

@@ -1,7 +1,6 @@
 """An OpenAI Responses stream: numbered output items, then one event that repeats the whole response."""
 
 from collections.abc import Iterator
-from uuid import uuid4
 
 from contextkeel.formats.parts import parts_of
 from contextkeel.formats.reply import count
@@ -55,6 +54,8 @@ class ResponsesParser(StreamParser):
             self._calls |= {block} if is_client_call(item) else set()
         if block in self._calls and kind not in (EventKind.END, EventKind.ERROR):
             return StreamEvent(EventKind.CALL, raw, "", block)
+        if name == "response.created":
+            self._response = {"id": event["response"].get("id")}
         if kind is EventKind.END:
             self._response = event.get("response") or {}
             has_failed = self._response.get("status") == "failed" or self._response.get("error")
@@ -81,10 +82,7 @@ class ResponsesSplice(Splice):
     def __init__(self, delivered: list[Json], request: Json) -> None:
         last = delivered[-1]
         opening: Json = next((event["response"] for event in delivered if "response" in event), {})
-        # No stored response has the joined content, so a client that chains from this one must get an error.
-        self._response_id = (
-            f"resp_joined_{uuid4().hex}" if opening.get("store", request.get("store")) else opening.get("id")
-        )
+        self._response_id = opening.get("id")  # the SDKs raise if it changes
         self._sequence = max(count(event.get("sequence_number")) for event in delivered)
         self._items = {e["output_index"]: e["item"] for e in delivered if e["type"] == "response.output_item.done"}
         self._last_block, self._item_id = last["output_index"], last.get("item_id")

@@ -1,0 +1,38 @@
+"""Set CONTEXTKEEL_TEST_OLLAMA_URL to the root of an Ollama that was started with OLLAMA_CONTEXT_LENGTH=1024."""
+
+import json
+import os
+
+import httpx2
+import pytest
+from recovery.talking import Talk
+from transport.test_against_a_real_server import MODEL, TURNS, streamed_text
+
+URL = os.environ.get("CONTEXTKEEL_TEST_OLLAMA_URL", "")
+pytestmark = [pytest.mark.real_ollama, pytest.mark.timeout(900)]
+
+
+def would_be_truncated(body):
+    """Ollama's own route can show the prompt that it would give the model, with and without dropping messages."""
+    asked = {"model": MODEL, "messages": body["messages"], "stream": False, "_debug_render_only": True}
+    kept, whole = (
+        httpx2.post(f"{URL}/api/chat", json=asked | {"truncate": may}, timeout=300).json()["_debug_info"]
+        for may in (True, False)
+    )
+    return kept != whole
+
+
+@pytest.mark.parametrize("language", TURNS)
+def test_no_turn_is_silently_truncated(language, stream):
+    sent, history = [], []
+    http = httpx2.Client(event_hooks={"request": [sent.append]})
+    talk = Talk("chat", URL, client_options={"http_client": http}, summarizer="same")
+    for turn in range(7):
+        history.append({"role": "user", "content": TURNS[language].format(n=turn + 100)})
+        text = streamed_text(talk, history) if stream else talk.ask(history, model=MODEL, cap=16).text
+        history.append({"role": "assistant", "content": text})
+    bodies = [json.loads(request.content) for request in sent if request.method == "POST"]
+    assert would_be_truncated({"messages": history[:-1]})
+    assert [number for number, body in enumerate(bodies) if would_be_truncated(body)] == []
+    assert talk.events_of("cut") and not talk.events_of("input_truncated")
+    talk.close()
