@@ -128,8 +128,7 @@ class Keel:
         tenants.checked(tenant)
         has_store, in_memory = self._store or default_store_path().exists(), 0
         for services in (self._services, self._run_services) if has_store else (self._services,):
-            in_memory += services.fitter._cuts.memory.forget(tenant).cuts_in_memory
-            services.fitter.forget(tenant)
+            in_memory += services.fitter.forget(tenant)
             services.profiles.forget(tenant)
         return replace(self._run_store.forget(tenant) if has_store else Forgotten(), cuts_in_memory=in_memory)
 

@@ -1,6 +1,6 @@
 """A bounded cache whose hits cost one dictionary look-up."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -21,6 +21,10 @@ class Memo(Generic[K, V]):
         if found is None and (found := self._old.get(key)) is not None:
             self.put(key, found[0], found[1])
         return found[0] if found else None
+
+    def held(self, keys: Sequence[K]) -> set[K]:
+        """Those of the keys that it has. Misses never reach Python code."""
+        return (self._young.keys() & keys) | (self._old.keys() & keys if self._old else set())
 
     def put(self, key: K, value: V, weight: int = 1) -> V:
         if 2 * (self._weight + weight) > self._capacity:

@@ -1,8 +1,10 @@
 """A request, read once: each message is measured the first time that it is seen."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +22,7 @@ from contextkeel.settings import PIN_MARK
 
 REMEMBERED_MESSAGES = 50_000
 BLOCK = 16  # old messages are recognised this many at a time
+tokens_of: Callable[["MessageStats"], int] = attrgetter("tokens")
 _encode_plain = msgspec.json.Encoder().encode
 
 
@@ -56,6 +59,8 @@ class Conversation:
     reader: "Reader"
     messages: list[Json]
     stats: list[MessageStats]
+    keys: list[str]  # `keys[n]` stands for the first `n` messages after the system prompt, where many put the time
+    special: list[int]  # the few messages that are marked, ask for recall or hold state
     pinned: list[int]  # messages that came with a pin mark
     changed: bool  # `messages` are no longer those of `request`
     head: int  # how many leading messages are the system prompt
@@ -74,20 +79,11 @@ class Conversation:
     @cached_property
     def tokens(self) -> int:
         """The whole request, before calibration."""
-        return self.fixed_tokens + sum(stat.tokens for stat in self.stats[self.head :])
+        return self.fixed_tokens + sum(map(tokens_of, self.stats[self.head :]))
 
     @cached_property
     def size_bytes(self) -> int:
         return self.other_bytes + sum(stat.size_bytes for stat in self.stats[self.head :])
-
-    @cached_property
-    def keys(self) -> list[str]:
-        """`keys[n]` stands for the first `n` messages, without the system prompt, in which many agents put the time."""
-        prefix, keys = sha256(f"{self.format.name} {self.head}".encode()), [""] * (self.head + 1)
-        for stat in self.stats[self.head :]:
-            prefix.update(stat.digest)
-            keys.append(prefix.hexdigest())
-        return keys
 
     @property
     def own_keys(self) -> list[str]:
@@ -114,10 +110,16 @@ class Conversation:
         return self.reader.stats(message, self.format, self.target.tenant)
 
 
+class _Block(NamedTuple):
+    stats: list[MessageStats]
+    keys: list[str]
+    special: list[int]
+
+
 class Reader:
     def __init__(self) -> None:
         self._stats: Memo[tuple[str, str, bytes], MessageStats] = Memo(REMEMBERED_MESSAGES)
-        self._blocks: Memo[tuple[str, str, bytes], list[MessageStats]] = Memo(REMEMBERED_MESSAGES)
+        self._blocks: Memo[tuple[str, str, str, bytes], _Block] = Memo(REMEMBERED_MESSAGES)
         self._counts: Memo[tuple[str, bytes], int] = Memo(2_000)
         self._prompts: Memo[tuple[bytes, ...], Prompt] = Memo(200_000)
 
@@ -131,21 +133,22 @@ class Reader:
 
     def _read(self, request: Json, format: Format, target: Target) -> Conversation:
         messages, blocks = _as_plain_data(format.history(request))
-        tenant, stats = target.tenant, list[MessageStats]()
-        for block in blocks:
-            key = format.name, tenant, sha256(block).digest()
-            if not (known := self._blocks.get(key)):
-                indexes = range(len(messages))[len(stats) : len(stats) + BLOCK]
-                known = [self._stats_at(index, messages, format, tenant) for index in indexes]
-                if len(known) == BLOCK:
-                    self._blocks.put(key, known, BLOCK)
-            stats += known
-        marked = [index for index, stat in enumerate(stats) if stat.pinned]
+        tenant, stats, keys, special = target.tenant, list[MessageStats](), [""], list[int]()
+        for data in blocks:
+            key = format.name, tenant, keys[-1] or str(len(stats)), sha256(data).digest()
+            if not (block := self._blocks.get(key)):
+                block = self._read_block(messages, len(stats), keys[-1], format, tenant)
+                if len(block.stats) == BLOCK:
+                    self._blocks.put(key, block, BLOCK)
+            stats += block.stats
+            keys += block.keys
+            special += block.special
+        marked = [index for index in special if stats[index].pinned]
         pinned = [index for index in marked if messages[index][PIN_MARK]]
         for index in marked:
             messages[index] = {key: value for key, value in messages[index].items() if key != PIN_MARK}
         head = next((index for index, stat in enumerate(stats) if stat.role != "system"), len(stats))
-        carried = [index for index, stat in enumerate(stats) if stat.carried]
+        carried = [index for index in special if stats[index].carried]
         ignored = max((index for index in carried if stats[index].restarts), default=0)
         stats[head:ignored] = map(weightless, stats[head:ignored])
         loaded = {name for index in carried for name in stats[index].loads}
@@ -166,6 +169,8 @@ class Reader:
             reader=self,
             messages=messages,
             stats=stats,
+            keys=keys,
+            special=special,
             pinned=pinned,
             changed=bool(marked),
             head=head,
@@ -175,6 +180,17 @@ class Reader:
             prompt=prompt,
             other_bytes=len(dumps(format.with_history(request, messages[:head]))),
         )
+
+    def _read_block(self, messages: list[Json], start: int, key: str, format: Format, tenant: str) -> _Block:
+        block = _Block([], [], [])
+        for index in range(start, min(start + BLOCK, len(messages))):
+            block.stats.append(stat := self._stats_at(index, messages, format, tenant))
+            if key or stat.role != "system":
+                key = sha256((key or f"{format.name} {index}").encode() + stat.digest).hexdigest()
+            block.keys.append(key)
+            if stat.pinned or stat.carried or stat.asks_recall or stat.cache_marked:
+                block.special.append(index)
+        return block
 
     def _stats_at(self, index: int, messages: list[Json], format: Format, tenant: str) -> MessageStats:
         try:

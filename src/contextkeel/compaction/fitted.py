@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from contextkeel.compaction.conversation import Conversation
+from contextkeel.compaction.conversation import Conversation, tokens_of
 from contextkeel.compaction.view import View, tokens_by_source
 from contextkeel.jsonio import Json
 from contextkeel.profiles.calibration import Counts
@@ -51,7 +51,7 @@ class Fitted:
             total=self.tokens,
             sure=self.tokens - guessed - conversation.schema_tokens,
             new=0 if last_reply is None else sum(stat.tokens for stat in stats[last_reply:]),
-            largest=max((stat.tokens for stat in stats), default=0),
+            largest=max(map(tokens_of, stats), default=0),
             has_media=bool(guessed) and any(stat.media for stat in stats),
         )
 

@@ -69,11 +69,11 @@ class Fitter:
     def read(self, request: Json, format: Format, target: Target) -> Conversation:
         return self._reader.read(request, format, target)
 
-    def forget(self, tenant: str) -> None:
-        """Drop what this process remembers. The shared store is the caller's to clear."""
-        self._cuts.memory.forget(tenant)
+    def forget(self, tenant: str) -> int:
+        """Drop what this process remembers. The shared store is the caller's to clear. Gives the number of cuts."""
         self._cutter.pages.clear()
         self._rewrites.clear()
+        return self._cuts.memory.forget(tenant).cuts_in_memory
 
     def fit(self, original: Conversation, limits: Limits, ask: AskModel | None) -> Steps[Fitted]:
         """Without `ask`, only a function of the user's can write notes."""

@@ -26,7 +26,7 @@ class Rewrites:
         self._known: Memo[tuple[str, str, bool], str] = Memo(REMEMBERED_CHARACTERS)
 
     def may_apply(self, conversation: Conversation) -> bool:
-        return bool(self._rules) or any(stat.asks_recall for stat in conversation.stats)
+        return bool(self._rules) or any(conversation.stats[index].asks_recall for index in conversation.special)
 
     def apply(self, conversation: Conversation) -> Conversation:
         passages = find_passages(conversation, find_spans(conversation.stats, conversation.head, conversation.format))

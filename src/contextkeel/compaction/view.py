@@ -2,9 +2,10 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, repeat
 
-from contextkeel.compaction.conversation import Conversation, MessageStats, weightless
+from contextkeel.compaction.conversation import Conversation, MessageStats, tokens_of, weightless
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.repair import answered_late, repair
 from contextkeel.compaction.spans import Span, find_spans
@@ -26,9 +27,9 @@ class View:
     repaired: list[Span] = field(default_factory=list)
     record_tokens: int = 0
 
-    @property
+    @cached_property
     def tokens(self) -> int:
-        return self.conversation.fixed_tokens + sum(stat.tokens for stat in self.stats)
+        return self.conversation.fixed_tokens + sum(map(tokens_of, self.stats))
 
     @property
     def size_bytes(self) -> int:
@@ -122,7 +123,12 @@ def _add_record(view: View, cut: Cut) -> None:
     if cut.record:
         # The first mark has the longest lifetime, and moving it here adds none.
         mark = next(
-            (parts.cache_mark(messages[i]) for i in range(conversation.head, cut.start) if stats[i].cache_marked), None
+            (
+                parts.cache_mark(messages[i])
+                for i in conversation.special
+                if conversation.head <= i < cut.start and stats[i].cache_marked
+            ),
+            None,
         )
         attachments = [part for index in cut.attachments for part in format.attachments(messages[index])]
         view.add([format.user_message(cut.record, attachments, mark)])
@@ -138,8 +144,8 @@ def _add_record(view: View, cut: Cut) -> None:
 def carried_messages(conversation: Conversation, stop: int) -> list[Json]:
     """Stand-ins for the state that the protocol keeps in the messages before `stop`."""
     stats, among = conversation.stats, set[int]()
-    for index in range(conversation.head, stop):
-        if stats[index].carried:
+    for index in conversation.special:
+        if stats[index].carried and conversation.head <= index < stop:
             earlier = reversed(range(index)) if stats[index].result_ids else ()
             caller = next((i for i in earlier if set(stats[i].call_ids) & set(stats[index].result_ids)), index)
             among |= {caller, index}

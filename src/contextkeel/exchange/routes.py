@@ -43,15 +43,18 @@ class Route:
     ) -> Send:
         """`body` is the client's own. Only that, or a first attempt, may go under the client's idempotency key."""
         url, data = self.format.addressed(self.url, request) if body is None else (self.url, body)
-        send = replace(self.get(url, timeout_s), method="POST", body=data)
-        return replace(send, headers=self.headers) if is_first or body is not None else send
+        headers = self.headers if is_first or body is not None else without(dict(self.headers), "idempotency-key")
+        return self._send("POST", url, headers, data, timeout_s)
 
     def get(self, url: str, timeout_s: float | None) -> Send:
+        return self._send("GET", url, self.headers, b"", timeout_s)
+
+    def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes, timeout_s: float | None) -> Send:
         return Send(
-            method="GET",
+            method=method,
             url=url,
-            headers=without(dict(self.headers), "idempotency-key"),
-            body=b"",
+            headers=headers,
+            body=body,
             timeout_s=timeout_s,
             own_credentials=self.other_origin or bool(self.fallback and self.fallback.api_key),
             other_origin=self.other_origin,

@@ -34,6 +34,8 @@ class Sse(Framing):
 
     @staticmethod
     def data_of(frame: bytes) -> bytes:
+        if frame[:6] == b"data: " and b"\n" not in frame:
+            return frame[6:]
         head, _, last = frame.rpartition(b"\n")
         if last.startswith(b"data: ") and b"data:" not in head:
             return last[6:]

@@ -17,7 +17,8 @@ from contextkeel.stores.forgiving import Forgiving
 
 PROFILE_FORMAT = 2
 _LIFETIME_S = 7 * 24 * 3600
-_REMEMBERED = 20_000
+_REMEMBERED, _OWNERS_PER_KEY = 20_000, 32
+_KEY_LENGTH = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ class Lineage:
 class ProfileStore:
     def __init__(self, store: Store | None, events: Events, now: Callable[[], float]) -> None:
         self.store, self.forgiving, self.now = store, Forgiving(events), now
-        self.trails: Memo[tuple[object, str], Trail] = Memo(_REMEMBERED)
+        self.trails: Memo[str, dict[object, Trail]] = Memo(_REMEMBERED)  # by a key of `Lineage`, then by whose it is
         self._profiles: Memo[object, ModelProfile] = Memo(_REMEMBERED)
         self._eras: Memo[str, object] = Memo(2 * _REMEMBERED)
 
@@ -84,7 +85,13 @@ class Knowledge:
         self._profiles, self._target, self._lineage = profiles, target, lineage
         self.profile = profiles.profile(target, window)
         self._owner, self._names = (self.profile, lineage.prompt), (target, window)
-        found = (trail for key, _ in lineage.inherited() if (trail := profiles.trails.get((self._owner, key))))
+        held = profiles.trails.held(lineage.keys)
+        names = (name for name, _ in lineage.inherited() if name[:_KEY_LENGTH] in held) if held else iter(())
+        found = (
+            trail
+            for name in names
+            if (trail := (profiles.trails.get(name[:_KEY_LENGTH]) or {}).get((self._owner, name)))
+        )
         self._take(next(found, Trail()))
         self.is_in_step = profiles.store is None
 
@@ -116,7 +123,9 @@ class Knowledge:
         changed_at = self._lineage.last_reply + 1 if has_changed else self._trail.changed_at
         self._trail = Trail(self.guesses, self.plateau, changed_at, self._trail.checked_to)
         for key in self._lineage.own:
-            self._profiles.trails.put((self._owner, key), self._trail)
+            others = self._profiles.trails.get(key[:_KEY_LENGTH]) or {}
+            latest = dict([*others.items()][-_OWNERS_PER_KEY:])
+            self._profiles.trails.put(key[:_KEY_LENGTH], latest | {(self._owner, key): self._trail})
         if has_changed and store:
             yield from self._profiles.forgiving.attempt(self._target, partial(self._write_guesses, store))
 

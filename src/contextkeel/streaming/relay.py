@@ -75,10 +75,10 @@ class Relay:
 
     def feed(self, chunk: bytes) -> None:
         """Raises `Unjoinable` when a second stream does not go on from the first."""
-        read = self._parser.read
+        read, text = self._parser.read, EventKind.TEXT
         for raw in self._framer.feed(chunk):
             event = read(raw)
-            if event.kind is EventKind.TEXT and not (self._seam or self._splice or self._holding):  # nearly every event
+            if event.kind is text and not (self._seam or self._splice or self._holding):  # nearly every event
                 self._waiting.append(event)
                 self._ready = len(self._waiting)
                 self.progress += 1
@@ -116,7 +116,9 @@ class Relay:
         del self._waiting[:count]
         self._delivered += ready
         self._ready, self._delivered_lately = 0, True
-        return self._format.framing.joined([event.raw for event in ready])
+        return (
+            ready[0].raw + self._framer.separator if count == 1 else self._framer.joined([event.raw for event in ready])
+        )
 
     def drop_calls(self) -> None:
         """Leave out the tool calls of a stream that has ended."""

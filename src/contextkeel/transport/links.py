@@ -8,8 +8,10 @@ from types import ModuleType
 from typing import Any
 
 from contextkeel.effects import Head, LinkError, Send
+from contextkeel.exchange.request import TENANT_HEADER
 from contextkeel.transport.watchdog import Watchdog
 
+_OWN_TIMEOUTS = "contextkeel_own_timeout"
 _SIGNATURE_HEADERS = ("authorization", "x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
 
@@ -25,15 +27,21 @@ class _HttpxLink:
         self._library, self._client, self._original, self._options = library, client, original, options
         # AWS signs the body and the time, so each call needs a signature of its own.
         self._sign = sign if sign and original.headers.get("authorization", "").startswith("AWS4-") else None
+        self._own_timeouts = original.extensions.setdefault(
+            _OWN_TIMEOUTS, original.extensions.get("timeout") or client.timeout.as_dict()
+        )
         self._response: Any = None
         self._failures = (library.TransportError, library.DecodingError, OSError)
 
     def _timeouts(self) -> dict[str, float | None]:
-        return dict(self._original.extensions.get("timeout") or self._client.timeout.as_dict())
+        return dict(self._own_timeouts)
 
     def _request(self, send: Send, timeouts: dict[str, float | None]) -> Any:
         original = self._original
         extensions = {**({} if send.other_origin else original.extensions), "timeout": timeouts}
+        if send.body is original.content and send.body and not (self._sign or TENANT_HEADER in original.headers):
+            original.extensions = extensions  # the client's own request, which is dear to build again
+            return original
         url = original.url if send.url == str(original.url) else send.url
         stale = _SIGNATURE_HEADERS if self._signer(send) else ()
         pairs = [pair for pair in send.headers.items() if pair[0] not in stale]

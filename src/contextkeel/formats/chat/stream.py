@@ -1,7 +1,8 @@
 """A Chat Completions stream: chunks of deltas, a finish reason, perhaps usage, then `[DONE]`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from contextkeel.formats.parts import parts_of, string, text_of
@@ -10,6 +11,7 @@ from contextkeel.formats.stream import EventKind, Splice, StreamEvent, StreamPar
 from contextkeel.jsonio import Json, without
 
 FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
+_TEXT = EventKind.TEXT
 _THOUGHTS = ("reasoning_content", "reasoning")
 _SAID_ONCE = ("role", "id", "type", "name", "format", "index", "signature")  # some servers repeat them in each delta
 
@@ -19,7 +21,7 @@ class ChatParser(StreamParser):
 
     def __init__(self) -> None:
         self._top: Json = {}
-        self._deltas: defaultdict[object, list[Json]] = defaultdict(list)
+        self._deltas: defaultdict[object, list[Json | str]] = defaultdict(list)
         self._reasons: dict[object, object] = {}
 
     def read_event(self, event: Json, raw: bytes) -> StreamEvent:
@@ -39,6 +41,9 @@ class ChatParser(StreamParser):
         delta, reason = choice.get("delta") or {}, choice.get("finish_reason")
         content = delta.get("content")
         text = content if type(content) is str else ""
+        if text and not reason and len(delta) == 1:  # nearly every event
+            self._deltas[choice.get("index")].append(text)
+            return StreamEvent(_TEXT, raw, text)
         self._deltas[choice.get("index")].append(delta)
         if reason:
             self._reasons[choice.get("index")] = reason
@@ -64,12 +69,14 @@ class ChatParser(StreamParser):
         return {**self._top, "choices": choices}
 
 
-def _summed(deltas: list[Json]) -> Json:
+def _summed(deltas: Sequence[Json | str]) -> Json:
     pieces: defaultdict[str, list[Any]] = defaultdict(list)
-    for delta in deltas:
-        for name, value in delta.items():
-            if value is not None:
-                pieces[name].append(value)
+    for kind, run in groupby(deltas, type):
+        alike: list[Any] = list(run)
+        for delta in [{"content": "".join(alike)}] if kind is str else alike:
+            for name, value in delta.items():
+                if value is not None:
+                    pieces[name].append(value)
     return {name: _sum(name, values) for name, values in pieces.items()}
 
 
