@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from contextkeel.compaction.outlines.data import DataOutline
 from contextkeel.compaction.outlines.embedded import parse_data
-from contextkeel.compaction.outlines.markup import is_page, page_text
+from contextkeel.compaction.outlines.markup import without_markup
 from contextkeel.compaction.outlines.prose import outline_text
 from contextkeel.compaction.outlines.rows import TOP, Row
 
@@ -18,5 +18,5 @@ def outline(text: str, heading: Sequence[Row] = ()) -> list[Row]:
             return rows
         except RecursionError:
             rows = list(heading)
-    outline_text(page_text(text) if is_page(text) else text, rows, TOP, " " * depth)
+    outline_text(without_markup(text), rows, TOP, " " * depth)
     return rows

@@ -1,16 +1,17 @@
-"""Outline JSON data densely: no quotes or escapes, and arrays of like records as tables."""
+"""Outline JSON data densely: no quotes or escapes, and like records as tables."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from contextkeel.compaction.outlines.embedded import parse_data
-from contextkeel.compaction.outlines.markup import is_page, page_text
-from contextkeel.compaction.outlines.oneline import SMALL, inline, short
+from contextkeel.compaction.outlines.embedded import CLASS, parse_data
+from contextkeel.compaction.outlines.markup import without_markup
+from contextkeel.compaction.outlines.oneline import SMALL, inline, list_item, short
 from contextkeel.compaction.outlines.prose import outline_text
 from contextkeel.compaction.outlines.rows import Row
-from contextkeel.compaction.outlines.tables import as_table, as_table_of_lists
+from contextkeel.compaction.outlines.tables import Table, as_table, as_table_of_lists, keyed_records
 
 GROUP = 40  # characters of fields or items that are kept or left out together
 WHOLE_LIST = 200  # a record's own table up to this size is one row, since a part of it would mislead
@@ -43,7 +44,10 @@ class DataOutline:
         if isinstance(value, str):
             self._text(value, label, parent, depth, owner)
         elif isinstance(value, dict) and value:
-            self._record(value, label, parent, depth, owner)
+            if (records := keyed_records(value)) and (table := as_table(records)):
+                self._table(table, records, label, parent, depth, owner, list(value))
+            else:
+                self._record(value, label, parent, depth, owner)
         elif isinstance(value, list) and len(value) == 1:
             self.add(value[0], label, parent, depth, owner)
         elif isinstance(value, list) and value:
@@ -68,7 +72,7 @@ class DataOutline:
         else:
             if label:
                 parent, depth = self._label(f"{label}:", parent, depth), depth + 1
-            outline_text(page_text(text) if is_page(text) else text, self.rows, parent, " " * depth)
+            outline_text(without_markup(text), self.rows, parent, " " * depth)
 
     def _record(self, record: dict[str, Any], label: str, parent: int, depth: int, owner: str) -> None:
         identity = _identity(record)
@@ -81,8 +85,8 @@ class DataOutline:
                 fields.append((f"{owner}/{key}", text))
         if len(nested) == 1 and label != ITEM and all(_says_little(record, k) for k in record if k not in nested):
             # An envelope: its payload needs no parent, and its flags stand beside the payload.
-            path = dict.fromkeys([*label.split("."), inline(nested[0])])
-            self.add(record[nested[0]], ".".join(filter(None, path)), parent, depth, owner)
+            path = f"{label}.{inline(nested[0])}" if label else inline(nested[0])
+            self.add(record[nested[0]], path, parent, depth, owner)
             if fields:
                 self._row(", ".join(text for _, text in fields), parent, depth)
             return
@@ -98,26 +102,50 @@ class DataOutline:
         for key in nested:
             self.add(record[key], inline(key), parent, depth, owner)
 
+    def _table(
+        self,
+        table: Table,
+        records: list[dict[str, Any]],
+        label: str,
+        parent: int,
+        depth: int,
+        owner: str,
+        keys: Sequence[str] = (),
+    ) -> None:
+        """`keys` are those under which an object files the records."""
+        heading, subject = f"{label}[{len(records)}] {table.header}", f"{owner}/{label}"[:LONGEST_SUBJECT]
+        is_owned, lines = owner.startswith("@"), table.lines
+        if is_owned and sum(map(len, lines)) <= WHOLE_LIST and not any(table.below) and "; " not in "".join(lines):
+            self._row(f"{heading}: {'; '.join(lines)}", parent, depth, (subject,))
+            return
+        parent = self._row(heading, parent, depth, rivals=int(table.has_shared))
+        for number, (record, line, below) in enumerate(zip(records, lines, table.below, strict=True)):
+            identity = None if keys or is_owned else _identity(record)
+            if identity:
+                owner = f"@{identity}={record[identity]}"
+                subjects = tuple([f"{owner}/{key}" for key in record if key not in below])
+            else:
+                owner = f"{subject}/{keys[number]}"[:LONGEST_SUBJECT] if keys else subject
+                subjects = (owner,)
+            row = self._row(line, parent, depth + 1, subjects, rivals=len(records))
+            for key in below:
+                if (text := _field(key, record[key])) is None:
+                    self.add(record[key], inline(key), row, depth + 2, owner)
+                else:
+                    self._row(text, row, depth + 2, (f"{owner}/{key}",))
+
     def _array(self, items: list[Any], label: str, parent: int, depth: int, owner: str) -> None:
-        heading, subject, is_owned = f"{label}[{len(items)}]", f"{owner}/{label}", owner.startswith("@")
+        heading, subject = f"{label}[{len(items)}]", f"{owner}/{label}"
         if table := as_table(items):
-            columns, lines = table
-            if is_owned and sum(map(len, lines)) <= WHOLE_LIST:
-                self._row(f"{heading} {columns}: {'; '.join(lines)}", parent, depth, (subject,))
-                return
-            parent = self._label(f"{heading} {columns}", parent, depth)
-            identity = None if is_owned else _identity(items[0])
-            for item, line in zip(items, lines, strict=True):
-                subjects = tuple([f"@{identity}={item[identity]}/{key}" for key in item]) if identity else (subject,)
-                self._row(line, parent, depth + 1, subjects, rivals=len(items))
+            self._table(table, items, label, parent, depth, owner)
             return
         if table := as_table_of_lists(items):
-            parent = self._label(f"{heading} lists of {table[0]}", parent, depth)
-            for line in table[1]:
+            parent = self._row(f"{heading} lists of {table.header}", parent, depth, rivals=int(table.has_shared))
+            for line in table.lines:
                 self._row(line, parent, depth + 1, (subject,), rivals=len(items))
             return
         parent = self._label(f"{heading}:", parent, depth)
-        texts = [None if isinstance(item, dict) else short(item) for item in items]
+        texts = [None if isinstance(item, dict) else short(item) and list_item(item) for item in items]
         if None not in texts:
             for _, text in _grouped([("", text or "") for text in texts], False, GROUP // 2):
                 self._row(text, parent, depth + 1, (subject,), ", ", len(items))
@@ -127,9 +155,7 @@ class DataOutline:
 
 
 def _field(key: str, value: Any) -> str | None:
-    if isinstance(value, dict) and len(value) > 1:
-        value = {name: item for name, item in value.items() if item != key}  # a record filed under its own id
-    elif isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict):
+    if isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict):
         return None
     text = short(value)
     return None if text is None else f"{inline(key)}={text}"
@@ -137,7 +163,7 @@ def _field(key: str, value: Any) -> str | None:
 
 def _says_little(record: dict[str, Any], key: str) -> bool:
     value = record[key]
-    return not value or value is True or (isinstance(value, str) and value in record)
+    return key == CLASS or not value or value is True or (isinstance(value, str) and value in record)
 
 
 def _grouped(fields: list[tuple[str, str]], first_alone: bool, size: int = GROUP) -> list[_Group]:

@@ -2,20 +2,42 @@
 
 import json
 import re
-from decimal import Decimal
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 LONGEST_REPR = 2_000_000
-# Decimals keep a number as it was written: 1.10 stays 1.10.
-_decode = msgspec.json.Decoder(float_hook=Decimal).decode
-_encode = msgspec.json.Encoder(decimal_format="number").encode
+CLASS = "class"  # the field that holds a repr's class name; no Python argument can have this name
+
+
+@dataclass(slots=True)
+class Number:
+    """A number as it was written: 1.10 stays 1.10."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a repeated key would lose a value")
+    return found
+
+
+_decode = msgspec.json.Decoder(float_hook=Number).decode
+_decode_exactly = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=Number, parse_int=lambda text: Number(text) if text == "-0" else int(text)
+).decode
+_encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.spelling)).encode
 _OPENS_DATA = re.compile(r"\s*[\[{]")
 _OPENS_REPR = re.compile(r"\s*(?:[\[{]|\w+=\S|[A-Z][\w.]*\(\w+=)")
 _REPR_TOKEN = re.compile(
     r"""(?P<string>'[^'\\]*+(?>(?:\\.[^'\\]*+)*)'|"[^"\\]*+(?>(?:\\.[^"\\]*+)*)")"""
-    r"|(?P<open>[\w.]*+\((?=\w+=)|[\w.]*+\(|[\[{])|(?P<close>,?[)\]}])|(?P<key>(?:,?\s)?\w++=)"
+    r"""|(?P<call>[\w.]++\((?>[^()\[\]{}='"\n]++|'[^'\\\n]{0,80}+')*+\))"""  # as Decimal('1.5'): one value
+    r"|(?P<open>[\w.]*+\(|[\[{])|(?P<close>,?[)\]}])|(?P<key>(?:,?\s)?\w++=)"
     r"|(?P<word><[^<>]*+>|[\w.+-]++)|(?P<unclosed>['\"](?s:.*))"
 )
 _WORDS = {"None": "null", "True": "true", "False": "false"}
@@ -28,7 +50,7 @@ def parse_json(text: str) -> Any:
     """The object or array that `text` is, or `None`."""
     try:
         return _decode(text) if _OPENS_DATA.match(text) else None
-    except (ValueError, ArithmeticError, RecursionError):  # a Decimal's exponent has a limit
+    except (ValueError, RecursionError):
         return None
 
 
@@ -36,12 +58,20 @@ def to_json(value: Any) -> str:
     return _encode(value).decode()
 
 
+def _parse_exactly(text: str) -> Any:
+    """Like `parse_json`, which is the stricter judge of what JSON is, but `None` where a value would be lost."""
+    try:
+        return None if parse_json(text) is None else _decode_exactly(text)
+    except (ValueError, RecursionError):
+        return None
+
+
 def parse_data(text: str) -> Any:
     if not _OPENS_REPR.match(text):
         return None
-    if (value := parse_json(text)) is not None:
+    if (value := _parse_exactly(text)) is not None:
         return value
-    if "}\n{" in text and (value := parse_json("[" + ",".join(text.strip().split("\n")) + "]")) is not None:
+    if "}\n{" in text and (value := _parse_exactly("[" + ",".join(text.strip().split("\n")) + "]")) is not None:
         return value
     return _parse_repr(text.strip()) if len(text) <= LONGEST_REPR else None
 
@@ -56,8 +86,12 @@ def _parse_repr(text: str) -> Any:
                 return json.dumps(token[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape"))
             case "open":
                 is_object = token == "{" or (token != "[" and _KEY_NEXT.match(match.string, match.end()))
-                closers.append("}" if is_object else "]")
-                return "{" if is_object else "["
+                name = token[:-1]
+                if is_object:
+                    closers.append("}")
+                    return f'{{"{CLASS}":"{name}",' if name else "{"
+                closers.append("]}" if name else "]")
+                return f'{{"{name}":[' if name else "["
             case "close":
                 return closers.pop()
             case "unclosed":
@@ -67,7 +101,7 @@ def _parse_repr(text: str) -> Any:
         return _WORDS.get(token) or (token if _NUMBER.fullmatch(token) else json.dumps(token))
 
     try:
-        return parse_json(_REPR_TOKEN.sub(to_token, f"({text})" if _KEY_NEXT.match(text) else text))
+        return _parse_exactly(_REPR_TOKEN.sub(to_token, f"({text})" if _KEY_NEXT.match(text) else text))
     except (IndexError, UnicodeError, DeprecationWarning):
         return None
 

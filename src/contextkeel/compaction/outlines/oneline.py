@@ -12,15 +12,19 @@ _CONSTANTS = {None: "null", True: "true", False: "false"}
 
 def inline(value: Any) -> str:
     if isinstance(value, str):
-        return (value if value.isprintable() else _BREAKS.sub(r"\\n", value)) or '""'
+        return (value if value.isprintable() else _BREAKS.sub(_escape, value)) or '""'
     if isinstance(value, dict):
         return "{" + ", ".join([f"{inline(key)}={inline(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, list):
-        return "[" + ", ".join(map(_item, value)) + "]"
+        return "[" + ", ".join(map(list_item, value)) + "]"
     return _CONSTANTS[value] if value is None or isinstance(value, bool) else str(value)
 
 
-def _item(value: Any) -> str:
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
+
+
+def list_item(value: Any) -> str:
     return f'"{inline(value)}"' if isinstance(value, str) and ", " in value else inline(value)
 
 
@@ -28,7 +32,7 @@ def short(value: Any) -> str | None:
     """`value` on one line, unless it needs rows of its own."""
     if isinstance(value, str):
         return inline(value) if _is_plain(value) else None
-    if isinstance(value, dict | list) and _spare(value, SMALL) < 0:
+    if isinstance(value, (dict, list)) and _spare(value, SMALL) < 0:
         return None
     return inline(value)
 
@@ -39,7 +43,7 @@ def _is_plain(text: str) -> bool:
 
 def _spare(value: Any, characters: int) -> int:
     """What is left of `characters` after `value`. Stops early, so a huge value costs no more than a small one."""
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         for item in value:
             if characters < 0:
                 break

@@ -10,7 +10,9 @@ ERROR = re.compile(
     r"|[a-z](?:Error|Exception)\b(?!\W{1,3}(?i:null|none|false|0)\b)|错误|失败|异常"
 )
 _SENTENCE = re.compile(r"(?<=[.!?])\s+(?=[^a-z])|(?<=[。！？；])(?![”」）])")
-_PIECE = re.compile(rf".{{{LONG_ROW // 2},{LONG_ROW}}}(?:[\s,，、]|$)|.{{1,{LONG_ROW}}}", re.DOTALL)
+_PIECE = re.compile(
+    rf".{{1,{LONG_ROW}}}$|.{{{LONG_ROW // 2},{LONG_ROW}}}[\s，、]|\s*\S{{1,{2 * LONG_ROW}}}\s?|\s+", re.DOTALL
+)
 
 
 class Row(NamedTuple):
@@ -22,12 +24,16 @@ class Row(NamedTuple):
 
 
 def sentences(line: str) -> list[str]:
-    """`line` in whole sentences. One that is still too long goes in pieces, each marked as such."""
+    """`line` in whole sentences. One that is still too long goes in pieces, marked where a word is cut."""
     found = []
     for sentence in filter(None, _SENTENCE.split(line)):
         if len(sentence) <= 2 * LONG_ROW:
             found.append(sentence)
         else:
-            pieces = _PIECE.findall(sentence)
-            found += [f"{'…' * (n > 0)}{piece}{'…' * (n < len(pieces) - 1)}" for n, piece in enumerate(pieces)]
+            pieces, opening = _PIECE.findall(sentence), ""
+            for number, piece in enumerate(pieces, 1):
+                mark = "" if number == len(pieces) or piece[-1].isspace() or piece[-1] in "，、" else "…"
+                if not piece.isspace():
+                    found.append(opening + piece.rstrip() + mark)
+                opening = mark
     return found

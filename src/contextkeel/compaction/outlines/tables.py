@@ -1,46 +1,102 @@
-"""An array of like records as column names and rows."""
+"""Like records as column names and rows."""
 
+from collections.abc import Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from contextkeel.compaction.outlines.oneline import inline, short
 from contextkeel.compaction.outlines.rows import LONG_ROW
 
+LEAST_FILLED = 0.6  # the share of a table's cells that hold a value; an empty cell is a missing field
+WIDE = 8  # with more columns, even two rows are easier to read without what they share
+BELOW = "↓"  # the cell of a value that has rows of its own
 
-def as_table(items: list[Any]) -> tuple[str, list[str]] | None:
-    """`None` unless all items are short records with the same keys. What all rows share stands in the header."""
-    if not _are_alike(items):
+
+class Table(NamedTuple):
+    header: str
+    lines: list[str]
+    below: list[list[str]]  # for each line, the keys of the values that it does not hold
+    has_shared: bool  # whether the header holds values: those that all records share
+
+
+def as_table(items: Sequence[Any]) -> Table | None:
+    if not (keys := _columns(items)):
         return None
-    names, columns, shared = [], [], []
-    for key in items[0]:
-        values = [item[key] for item in items]
-        cells = [cell for cell in map(short, values) if cell is not None and "|" not in cell]
-        if len(cells) < len(values):
-            return None
-        if len(items) > 2 and len(set(cells)) == 1:
+    columns, shared = dict[str, tuple[str, list[str]]](), list[str]()
+    below: list[list[str]] = [[] for _ in items]
+    for key in keys:
+        cells = [_cell(item[key]) if key in item else "" for item in items]
+        if cells[0] != BELOW and len(set(cells)) == 1 and (len(items) > 2 or len(keys) > WIDE):
             shared.append(f"{inline(key)}={cells[0]}")
-            continue
-        if _are_alike(values) and all(cell.count(",") == len(values[0]) - 1 for cell in cells):
-            key = f"{key}{{{','.join(values[0])}}}"
-            cells = [",".join(map(inline, value.values())) for value in values]
-        names.append(inline(key))
-        columns.append(cells)
-    lines = list(map("|".join, zip(*columns, strict=True)))
-    if not lines or max(map(len, lines)) > LONG_ROW:
+        else:
+            columns[key] = _nested_column(key, items, cells) or (inline(key), cells)
+    for number, item in enumerate(items):
+        widths = sorted([(len(cells[number]), key) for key, (_, cells) in columns.items()])
+        excess = sum([width + 1 for width, _ in widths]) - LONG_ROW
+        while excess > 0 and widths[-1][0] > 1:
+            width, key = widths.pop()
+            columns[key][1][number], excess = BELOW, excess - width + 1
+            if not widths:
+                return None
+        below[number] = [key for key in item if key in columns and columns[key][1][number] == BELOW]
+    shown = [(name, cells) for name, cells in columns.values() if set(cells) - {BELOW, ""}]
+    lines = list(map("|".join, zip(*(cells for _, cells in shown), strict=True)))
+    if not lines or not all(line.strip(f"|{BELOW}") for line in lines) or sum(map(len, shared)) > 2 * LONG_ROW:
         return None
-    return (f"(all: {', '.join(shared)}) " if shared else "") + "|".join(names), lines
+    header = (f"(all: {', '.join(shared)}) " if shared else "") + "|".join(name for name, _ in shown)
+    return Table(header, lines, below, bool(shared))
 
 
-def as_table_of_lists(lists: list[Any]) -> tuple[str, list[str]] | None:
+def as_table_of_lists(lists: list[Any]) -> Table | None:
     """Short lists of like records, such as journeys of two legs, with one list a row."""
     if not all(isinstance(items, list) and 0 < len(items) <= 4 for items in lists):
         return None
-    if (table := as_table(list(chain.from_iterable(lists)))) is None:
+    table = as_table(list(chain.from_iterable(lists)))
+    if table is None or any(table.below) or any("; " in line for line in table.lines):
         return None
-    lines = iter(table[1])
-    return table[0], ["; ".join(islice(lines, len(items))) for items in lists]
+    lines = iter(table.lines)
+    return table._replace(lines=["; ".join(islice(lines, len(items))) for items in lists])
 
 
-def _are_alike(items: list[Any]) -> bool:
-    keys = items[0].keys() if isinstance(items[0], dict) else None
-    return bool(keys) and all(isinstance(item, dict) and list(item) == list(items[0]) for item in items)
+def keyed_records(value: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """The like records that an object files by key. The key becomes a field, unless one repeats it."""
+    records = list(value.values())
+    if len(records) < 2 or not (names := _columns(records)):
+        return None
+    if any(all(inline(record.get(name, "")) == key for key, record in value.items()) for name in _scalars(records[0])):
+        return records
+    column = "key"
+    while column in names:
+        column = f"({column})"
+    return [{column: key, **record} for key, record in value.items()]
+
+
+def _scalars(record: dict[str, Any]) -> list[str]:
+    return [name for name, value in record.items() if isinstance(value, str | int)]
+
+
+def _columns(items: Sequence[Any]) -> list[str]:
+    """The keys of `items`, if they are records that have most of them in common."""
+    if not all(isinstance(item, dict) and item for item in items):
+        return []
+    keys = list(dict.fromkeys(chain.from_iterable(items)))
+    return keys if sum(map(len, items)) >= LEAST_FILLED * len(keys) * len(items) else []
+
+
+def _cell(value: Any) -> str:
+    is_table = isinstance(value, list) and len(value) > 1 and isinstance(value[0], dict)
+    text = None if is_table else short(value)
+    return BELOW if text is None or "|" in text else text
+
+
+def _nested_column(key: str, items: Sequence[Any], cells: list[str]) -> tuple[str, list[str]] | None:
+    """Small records in one column, with their field names said once."""
+    if BELOW in cells or not (names := _columns([item[key] for item in items if key in item])):
+        return None
+    values = [
+        [inline(item[key][name]) if name in item[key] else "" for name in names] if key in item else []
+        for item in items
+    ]
+    if any("," in text for text in chain(names, *values)):
+        return None
+    return f"{inline(key)}{{{','.join(map(inline, names))}}}", list(map(",".join, values))
