@@ -64,7 +64,13 @@ class Maker:
         return f'<{name} at="{self.value()}">{inner}</{name}>'
 
     def html(self, depth=3):
-        name = "html" if depth == 3 else self.rng.choice("div span sup b em td tr li a code del x-y button".split())
+        name = (
+            "html"
+            if depth == 3
+            else self.rng.choice(
+                ["div", "span", "sup", "b", "em", "td", "tr", "li", "a", "code", "del", "x-y", "button"]
+            )
+        )
         inner = "".join(self.several(lambda: self.html(depth - 1))) if depth else self.value()
         return f"<{name}>{inner}</{name}>"
 
@@ -124,7 +130,10 @@ def test_code_and_markdown_equal_the_original_up_to_white_space(seed):
             '{"7": {"id": 7, "options": {"size": "S", "hue": "red"}}, "8": {"id": 8, "options": {"size": "M"}}}',
             ["[2] id|options{size,hue}", " 7|S,red", " 8|M,"],
         ),
-        ('[{"id": 1, "log": "a\\nb"}, {"id": 2, "log": "c"}]', ["[2] id|log", " 1|↓", "  log:", "   a", "   b", " 2|c"]),
+        (
+            '[{"id": 1, "log": "a\\nb"}, {"id": 2, "log": "c"}]',
+            ["[2] id|log", " 1|↓", "  log:", "   a", "   b", " 2|c"],
+        ),
         ("retry\n" * 500, ["retry [×500]"]),
     ],
     ids=lambda value: str(value)[:30],

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -11,13 +10,15 @@ LONGEST_REPR = 2_000_000
 CLASS = "class"  # the field that holds a repr's class name; no Python argument can have this name
 
 
-@dataclass(slots=True)
 class Number:
     """A number as it was written: 1.10 stays 1.10."""
 
-    spelling: str
+    __slots__ = ("spelling",)
 
-    def __str__(self) -> str:
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
+
+    def __repr__(self) -> str:
         return self.spelling
 
 

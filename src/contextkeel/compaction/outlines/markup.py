@@ -6,18 +6,130 @@ import re
 from contextkeel.compaction.outlines.prose import DEEPEST_INDENT
 from contextkeel.compaction.outlines.rows import LONG_ROW
 
-_EMPHASIS = frozenset("b i u em strong mark wbr".split())  # may stand inside a word
+_EMPHASIS = frozenset(["b", "i", "u", "em", "strong", "mark", "wbr"])  # may stand inside a word
 _STRUCK_OUT = frozenset(("del", "s", "strike"))  # without its tags, an old price would read as the price
 _BLOCKS = frozenset(
-    "p div li tr table br hr h1 h2 h3 h4 h5 h6 title section article header footer nav main aside pre dt dd "
-    "blockquote option caption figcaption summary".split()
+    [
+        "p",
+        "div",
+        "li",
+        "tr",
+        "table",
+        "br",
+        "hr",
+        "h1",
+        "h2",
+        "h3",
+        "h4",
+        "h5",
+        "h6",
+        "title",
+        "section",
+        "article",
+        "header",
+        "footer",
+        "nav",
+        "main",
+        "aside",
+        "pre",
+        "dt",
+        "dd",
+        "blockquote",
+        "option",
+        "caption",
+        "figcaption",
+        "summary",
+    ]
 )
-_ELEMENTS = _EMPHASIS | _STRUCK_OUT | _BLOCKS | frozenset(
-    "a abbr address area audio base bdi bdo big body button canvas center cite code col colgroup data datalist "
-    "details dfn dialog dl embed fieldset figure font form head hgroup html iframe img input ins kbd label legend "
-    "link map menu meta meter noscript object ol optgroup output param path picture progress q rp rt ruby samp script "
-    "search select slot small source span style sub sup svg tbody td template textarea tfoot th thead time track tt "
-    "ul var video".split()
+_ELEMENTS = (
+    _EMPHASIS
+    | _STRUCK_OUT
+    | _BLOCKS
+    | frozenset(
+        [
+            "a",
+            "abbr",
+            "address",
+            "area",
+            "audio",
+            "base",
+            "bdi",
+            "bdo",
+            "big",
+            "body",
+            "button",
+            "canvas",
+            "center",
+            "cite",
+            "code",
+            "col",
+            "colgroup",
+            "data",
+            "datalist",
+            "details",
+            "dfn",
+            "dialog",
+            "dl",
+            "embed",
+            "fieldset",
+            "figure",
+            "font",
+            "form",
+            "head",
+            "hgroup",
+            "html",
+            "iframe",
+            "img",
+            "input",
+            "ins",
+            "kbd",
+            "label",
+            "legend",
+            "link",
+            "map",
+            "menu",
+            "meta",
+            "meter",
+            "noscript",
+            "object",
+            "ol",
+            "optgroup",
+            "output",
+            "param",
+            "path",
+            "picture",
+            "progress",
+            "q",
+            "rp",
+            "rt",
+            "ruby",
+            "samp",
+            "script",
+            "search",
+            "select",
+            "slot",
+            "small",
+            "source",
+            "span",
+            "style",
+            "sub",
+            "sup",
+            "svg",
+            "tbody",
+            "td",
+            "template",
+            "textarea",
+            "tfoot",
+            "th",
+            "thead",
+            "time",
+            "track",
+            "tt",
+            "ul",
+            "var",
+            "video",
+        ]
+    )
 )
 _OPENS_PAGE = re.compile(r"<(?:!doctype html|html)[\s>]", re.IGNORECASE)
 _OPENS_FRAGMENT = re.compile(r"\s*<(?:head|body|div|table|p|ul|section|article|main|h[1-6])[\s>]", re.IGNORECASE)
@@ -67,6 +179,8 @@ def page_text(page: str) -> str:
     def end_block() -> None:
         text = "".join(pieces)
         pieces.clear()
+        if not text:
+            return
         if is_preformatted:
             found = text.replace(_GAP, "").replace(_SEAM, "").splitlines()
         else:
