@@ -13,6 +13,8 @@ _CONSTANTS = {None: "null", True: "true", False: "false"}
 def inline(value: Any) -> str:
     if isinstance(value, str):
         return (value if value.isprintable() else _BREAKS.sub(_escape, value)) or '""'
+    if type(value) is int:
+        return str(value)
     if isinstance(value, dict):
         return "{" + ", ".join([f"{inline(key)}={inline(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, list):
@@ -31,6 +33,8 @@ def list_item(value: Any) -> str:
 def short(value: Any) -> str | None:
     """`value` on one line, unless it needs rows of its own."""
     if isinstance(value, str):
+        if value.isprintable() and 0 < len(value) <= LONG_ROW and value[0] not in "[{":
+            return value  # most values
         return inline(value) if _is_plain(value) else None
     if isinstance(value, (dict, list)) and _spare(value, SMALL) < 0:
         return None

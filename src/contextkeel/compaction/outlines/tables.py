@@ -23,28 +23,36 @@ def as_table(items: Sequence[Any]) -> Table | None:
     if not (keys := _columns(items)):
         return None
     columns, shared = dict[str, tuple[str, list[str]]](), list[str]()
-    below: list[list[str]] = [[] for _ in items]
     for key in keys:
         cells = [_cell(item[key]) if key in item else "" for item in items]
         if cells[0] != BELOW and len(set(cells)) == 1 and (len(items) > 2 or len(keys) > WIDE):
             shared.append(f"{inline(key)}={cells[0]}")
         else:
             columns[key] = _nested_column(key, items, cells) or (inline(key), cells)
-    for number, item in enumerate(items):
-        widths = sorted([(len(cells[number]), key) for key, (_, cells) in columns.items()])
-        excess = sum([width + 1 for width, _ in widths]) - LONG_ROW
-        while excess > 0 and widths[-1][0] > 1:
-            width, key = widths.pop()
-            columns[key][1][number], excess = BELOW, excess - width + 1
-            if not widths:
-                return None
-        below[number] = [key for key in item if key in columns and columns[key][1][number] == BELOW]
+    if sum([max(map(len, cells)) + 1 for _, cells in columns.values()]) > LONG_ROW:
+        for number in range(len(items)):
+            _narrow([cells for _, cells in columns.values()], number)
+    below: list[list[str]] = [[] for _ in items]
+    for key, (_, cells) in columns.items():
+        if BELOW in cells:
+            for keys_below, cell in zip(below, cells, strict=True):
+                keys_below += [key] * (cell == BELOW)
     shown = [(name, cells) for name, cells in columns.values() if set(cells) - {BELOW, ""}]
     lines = list(map("|".join, zip(*(cells for _, cells in shown), strict=True)))
     if not lines or not all(line.strip(f"|{BELOW}") for line in lines) or sum(map(len, shared)) > 2 * LONG_ROW:
         return None
     header = (f"(all: {', '.join(shared)}) " if shared else "") + "|".join(name for name, _ in shown)
     return Table(header, lines, below, bool(shared))
+
+
+def _narrow(columns: list[list[str]], number: int) -> None:
+    """Moves the widest values out of one row until it is short enough."""
+    excess = sum([len(cells[number]) + 1 for cells in columns]) - LONG_ROW
+    for cells in sorted(columns, key=lambda cells: -len(cells[number])):
+        if excess <= 0 or len(cells[number]) <= 1:
+            return
+        excess -= len(cells[number]) - 1
+        cells[number] = BELOW
 
 
 def as_table_of_lists(lists: list[Any]) -> Table | None:
@@ -77,7 +85,7 @@ def _scalars(record: dict[str, Any]) -> list[str]:
 
 def _columns(items: Sequence[Any]) -> list[str]:
     """The keys of `items`, if they are records that have most of them in common."""
-    if not all(isinstance(item, dict) and item for item in items):
+    if set(map(type, items)) != {dict} or not all(items):
         return []
     keys = list(dict.fromkeys(chain.from_iterable(items)))
     return keys if sum(map(len, items)) >= LEAST_FILLED * len(keys) * len(items) else []
@@ -91,7 +99,9 @@ def _cell(value: Any) -> str:
 
 def _nested_column(key: str, items: Sequence[Any], cells: list[str]) -> tuple[str, list[str]] | None:
     """Small records in one column, with their field names said once."""
-    if BELOW in cells or not (names := _columns([item[key] for item in items if key in item])):
+    if "{" not in "".join(cells) or BELOW in cells:
+        return None
+    if not (names := _columns([item[key] for item in items if key in item])):
         return None
     values = [
         [inline(item[key][name]) if name in item[key] else "" for name in names] if key in item else []
