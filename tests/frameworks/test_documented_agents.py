@@ -12,7 +12,7 @@ from contextkeel.profiles.counting import count
 from contextkeel.testing import Call, Fault, Provider
 
 PAGE = ROOT / "docs" / "frameworks.md"
-START, LANGCHAIN, PYDANTIC_AI, AGENTS_SDK = examples(PAGE)
+START, LANGCHAIN, PYDANTIC_AI, AGENTS_SDK, *_ = examples(PAGE)
 STEPS, WINDOW = 100, 4000
 NOTES = "The report is being read page by page."
 
