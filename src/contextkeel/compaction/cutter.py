@@ -2,7 +2,8 @@
 
 import logging
 import math
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import Cut
@@ -13,9 +14,7 @@ from contextkeel.compaction.layout import Layout
 from contextkeel.compaction.notes.summariser import AskModel
 from contextkeel.compaction.notes.writer import NoteWriter, Written
 from contextkeel.compaction.passages import Passage
-from contextkeel.compaction.record.compose import add_excerpts
 from contextkeel.compaction.record.frame import Frame
-from contextkeel.compaction.record.pages import Pages
 from contextkeel.compaction.record.rendering import render
 from contextkeel.compaction.strategies import strategy_for
 from contextkeel.compaction.view import View, build_view
@@ -25,6 +24,9 @@ from contextkeel.events import Events
 from contextkeel.profiles.counting import MESSAGE_TOKENS, count
 from contextkeel.settings import Settings
 
+if TYPE_CHECKING:
+    from contextkeel.compaction.record.compose import Excerpts
+
 TRIES = 6
 
 
@@ -32,7 +34,16 @@ class Cutter:
     def __init__(self, settings: Settings, events: Events) -> None:
         self._settings, self._events = settings, events
         self._strategy = strategy_for(settings.strategy)
-        self.pages, self.files = Pages(), FileArrivals()
+        self.files = FileArrivals()
+
+    @cached_property
+    def _excerpts(self) -> "Excerpts":
+        from contextkeel.compaction.record.compose import Excerpts  # it loads numpy, which only a cut needs
+
+        return Excerpts()
+
+    def forget(self) -> None:
+        vars(self).pop("_excerpts", None)
 
     def cut(self, current: View, cut_target: CutTarget, ask: AskModel | None) -> Steps[Cut]:
         conversation, previous = current.conversation, current.cut
@@ -129,9 +140,7 @@ class Cutter:
             return ""
         if is_plain or not wants_excerpts or not cut:
             return bare
-        pages = self.pages.of(passages, conversation.target.tenant)
-        hidden = {*cut_index.standing.replaced, *cut_index.standing.files}
-        return add_excerpts(frame, notes, passages, cut, quoted, hidden, pages, tokens)
+        return self._excerpts.record(cut_index, frame, notes, cut, quoted, tokens, draft.room.tokens)
 
 
 def _attachments(draft: Draft, cut_off: list[Passage]) -> tuple[int, ...]:

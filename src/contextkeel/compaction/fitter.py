@@ -71,7 +71,7 @@ class Fitter:
 
     def forget(self, tenant: str) -> int:
         """Drop what this process remembers. The shared store is the caller's to clear. Gives the number of cuts."""
-        self._cutter.pages.clear()
+        self._cutter.forget()
         self._rewrites.clear()
         return self._cuts.memory.forget(tenant).cuts_in_memory
 

@@ -29,7 +29,7 @@ class CutIndex:
         self.passages, self.request = self.standing.passages, self.standing.request
         self.pins = explicit_pins(conversation, self.passages)
         self.required = dict.fromkeys([*self.request, *self.pins])
-        self.frame_tokens = MESSAGE_TOKENS + count(Frame("", self.offers_recall).enclose("…100"))
+        self.frame_tokens = MESSAGE_TOKENS + count(Frame("", self.offers_recall).enclose("…100", may_hide_changes=True))
         self.by_step: list[list[Passage]] = [[] for _ in self.spans]
         for passage in self.passages:
             self.by_step[passage.step].append(passage)
@@ -61,6 +61,12 @@ class CutIndex:
         conversation = self.conversation
         carried = carried_messages(conversation, len(conversation.messages))
         return sum(conversation.stats_of(message).tokens for message in carried)
+
+    @property
+    def prompt_text(self) -> str:
+        conversation = self.conversation
+        leading = (conversation.entry(index).text for index in range(conversation.head))
+        return "\n".join([conversation.format.system_text(conversation.request), *leading])
 
     @cached_property
     def newest_step(self) -> int:

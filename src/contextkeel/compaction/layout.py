@@ -15,12 +15,13 @@ from contextkeel.compaction.strategies import Plan
 from contextkeel.profiles.counting import count
 from contextkeel.settings import Pin
 
-FILL = 0.58  # how full a cut leaves the room
+FILL = 0.5  # how full a cut leaves the room
 QUOTED_FILL = 0.65  # how full whole steps may leave it
 MOST_FILL = 0.9  # the same, where the user asked for `keep_rounds`
 PIN_SHARE = 0.4  # for pins made by rules, and for what a client says in mid-conversation
 STANDING_SHARE = 0.8  # for guidance and the task under way
-SHORTENED_SHARE = 0.5  # for a newest step that is too large
+SHORTENED_SHARE, MOST_SHORTENED = 0.5, 0.85  # for a newest step that is too large
+RECORD_BESIDE_SHORTENED = 0.25
 LEAD_IN_SHARE = 0.23
 SMALLEST_RESULT = 24
 
@@ -157,7 +158,7 @@ def _place_tail(cut_index: CutIndex, first: int, room: Room) -> Layout:
         available = room.tokens - cut_index.required_tokens(first)
         _drop_media(cut_index, layout, available, room)
         if layout.tail_tokens > available and not is_request:
-            _shorten_results(cut_index, layout, first, min(available, int(SHORTENED_SHARE * room.tokens)))
+            _shorten_results(cut_index, layout, first, _share_of_shortened(cut_index, first, available, room))
         if layout.tail_tokens <= available or is_request:
             return layout
     # The newest steps go into the record as text: whole where they fit, else as excerpts.
@@ -170,7 +171,18 @@ def _place_tail(cut_index: CutIndex, first: int, room: Room) -> Layout:
             if passage not in cut_index.required:
                 cut_index.abridge(passage, texts.get(passage, passage.text))
         _quote(cut_index, layout, [[passage] for passage in reversed(newest)], spare * MOST_FILL)
+    elif cut_index.ends_in_signed_tool_round():  # the steps that would have stayed as messages
+        earlier = cut_index.by_step[first : cut_index.last_possible_step][::-1]
+        steps = [[passage for passage in step if passage not in cut_index.standing.replaced] for step in earlier]
+        _quote(cut_index, layout, steps, FILL * room.tokens - cut_index.quotes_tokens(layout.quoted))
     return layout
+
+
+def _share_of_shortened(cut_index: CutIndex, first: int, available: int, room: Room) -> int:
+    """All that the record does not need, since no view is going to show more of these results."""
+    earlier = cut_index.tail_tokens(0) - cut_index.tail_tokens(first) - (room.tokens - available)
+    for_record = min(max(0, earlier) + cut_index.frame_tokens, RECORD_BESIDE_SHORTENED * room.tokens)
+    return int(min(available, max(SHORTENED_SHARE * room.tokens, MOST_SHORTENED * available - for_record)))
 
 
 def _drop_media(cut_index: CutIndex, layout: Layout, tokens: int, room: Room) -> None:

@@ -26,6 +26,7 @@ class Passage:
     pending: bool = False
     is_abridged: bool = False
     origin: Origin = "speaker"
+    name: str = ""  # of one among several speakers in the same role
     has_media: bool = True  # false for all but one piece of a message
 
     @property
@@ -47,7 +48,9 @@ def find_passages(conversation: Conversation, spans: list[Span]) -> list[Passage
                     passages.append(_answered(conversation, step, call_made, index, index, position))
             if entry.text or (entry.role != "tool" and entry.media):
                 speaker = "user" if entry.role == "tool" else entry.role
-                passages.append(Passage(speaker, _with_labels(entry.text, entry), step, index, f"m{index}"))
+                passages.append(
+                    Passage(speaker, _with_labels(entry.text, entry), step, index, f"m{index}", name=entry.name)
+                )
             for position, call in enumerate(entry.calls):
                 if place := span.answers.get((index, position)):
                     passages.append(_answered(conversation, step, call, index, *place))

@@ -60,7 +60,9 @@ def find_standing(conversation: Conversation, whole_messages: list[Passage], is_
     opening = [p for turn in (*turns[:1], first_with_guidance) if turn for p in turn.passages if p.origin == "client"]
     found.guidance = list(dict.fromkeys(found.replaced.get(passage, passage) for passage in opening))
     found.guidance.sort(key=lambda passage: passage.speaker == "system")
-    found.task = _task_under_way([p for p in typed if p not in found.replaced])
+    found.task = _task_under_way(
+        [p for p in typed if p not in found.replaced], {p for t in turns if t.interrupts for p in t.passages}
+    )
 
     placed = {*found.request, *found.beside_request, *found.guidance, *found.replaced}
     for _, turn in sorted(enumerate(turns), key=lambda pair: (pair[1].interrupts, -pair[0])):
@@ -120,12 +122,15 @@ def _is_injected(passage: Passage) -> bool:
     return passage.speaker == "user" and passage.origin == "client"
 
 
-def _task_under_way(typed: list[Passage]) -> list[Passage]:
-    """Each message that is much longer than all after it. "Go on" or "yes, and add tests" does not replace a task."""
+def _task_under_way(typed: list[Passage], interruptions: set[Passage]) -> list[Passage]:
+    """Each message that is much longer than all after it. "Go on" or "yes, and add tests" does not replace a task.
+
+    Nor does what arrives while the agent works, such as the text of a skill.
+    """
     task, longest = list[Passage](), 0
     for _, run in groupby(reversed(typed), key=lambda passage: passage.index):
         message = list(run)
         size = sum(len(passage.text.encode(errors="replace")) for passage in message)
-        task += message if size > MUCH_LONGER * longest else []
-        longest = max(longest, size)
+        task += message if size > MUCH_LONGER * longest and not (task and message[0] in interruptions) else []
+        longest = longest if message[0] in interruptions else max(longest, size)
     return task

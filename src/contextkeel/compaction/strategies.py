@@ -55,10 +55,10 @@ def whole_rounds(steps: Sequence[Step], tokens: float, keep_rounds: int | None) 
 class Record:
     """The newest steps, after notes and exact excerpts of all the rest."""
 
-    newest_share = 0.2
-
     def plan(self, steps: Sequence[Step], room: int, keep_rounds: int | None) -> Plan:
-        return Plan(first_kept=newest(steps, self.newest_share * room, keep_rounds), excerpts=True, notes=True)
+        # In a small room a whole step would take the place of most values. In a large one, edits quote from it.
+        share = min(0.45, 0.1 + room / 50_000)
+        return Plan(first_kept=newest(steps, share * room, keep_rounds), excerpts=True, notes=True)
 
 
 class Truncate:

@@ -33,6 +33,7 @@ class ToolCall(NamedTuple):
 class Entry:
     role: Role
     text: str = ""
+    name: str = ""  # the speaker's
     calls: list[ToolCall] = field(default_factory=list)
     results: list[ToolResult] = field(default_factory=list)
     hosted: list[tuple[ToolCall, ToolResult]] = field(default_factory=list)  # tools that the provider ran

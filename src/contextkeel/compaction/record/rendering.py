@@ -1,11 +1,14 @@
 """Write the chosen rows down in order, with speakers, and with every gap counted."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.record.frame import Frame, defused
-from contextkeel.compaction.record.needs import Spot
-from contextkeel.compaction.record.pages import REPLACES, Page
+
+if TYPE_CHECKING:
+    from contextkeel.compaction.record.pages import Page
 
 
 def render(
@@ -13,15 +16,12 @@ def render(
     notes: str,
     passages: Sequence[Passage],
     quoted: Collection[Passage],
-    pages: Sequence[Page] = (),
-    spots: Iterable[Spot] = (),
+    shown: Mapping[Passage, tuple["Page", list[int]]] = MappingProxyType({}),
 ) -> str:
-    shown: dict[int, list[int]] = {}
-    for number, row in sorted(spots):
-        shown.setdefault(number, []).append(row)
+    """`shown` has the chosen rows of each excerpted passage."""
     blocks, skipped = [frame.notes(notes)] if notes else [], list[Passage]()
     for number, passage in enumerate([*passages, None]):
-        if passage and passage not in quoted and number not in shown:
+        if passage and passage not in quoted and passage not in shown:
             skipped.append(passage)
             continue
         previous = passages[number - 1] if number and not skipped else None
@@ -32,10 +32,11 @@ def render(
             blocks.append(f"…{len(skipped)}{_handles(skipped) * frame.offers_recall}")
             skipped = []
         if passage:
-            blocks.append(
-                frame.quote(passage) if passage in quoted else _excerpt(frame, passage, pages[number], shown[number])
-            )
-    return frame.enclose("\n".join(blocks))
+            blocks.append(frame.quote(passage) if passage in quoted else _excerpt(frame, passage, *shown[passage]))
+    said = [passage for passage in passages if passage.speaker == "user" and passage.origin == "speaker"]
+    is_whole = [p in quoted or (p in shown and len(shown[p][1]) == len(shown[p][0].rows)) for p in said]
+    first_shown = next((number for number, passage in enumerate(said) if passage in quoted or passage in shown), 0)
+    return frame.enclose("\n".join(blocks), may_hide_changes=not all(is_whole[first_shown:]))
 
 
 def _handles(passages: list[Passage]) -> str:
@@ -43,10 +44,10 @@ def _handles(passages: list[Passage]) -> str:
     return f" [{first.handle}]" if first is last else f" [m{first.index}-{max(p.index for p in passages)}]"
 
 
-def _excerpt(frame: Frame, passage: Passage, page: Page, shown: list[int]) -> str:
+def _excerpt(frame: Frame, passage: Passage, page: "Page", shown: list[int]) -> str:
     rows, is_result = page.rows, passage.speaker == "tool"
-    has_whole_call = len(rows) > 1 and rows[1].joint == REPLACES
-    heading = rows[has_whole_call and 1 in shown].text if is_result else frame.label(passage.speaker)
+    has_whole_call = page.first == 2
+    heading = rows[has_whole_call and 1 in shown].text if is_result else frame.label(passage.speaker, passage.name)
     pieces, previous, missing = [heading], int(has_whole_call), 0
     for number in shown:
         if number <= previous:

@@ -1,109 +1,141 @@
-"""Choose rows by the distinct values that they add per token (lazy greedy coverage)."""
+"""Choose rows: first those that the record is bound to hold, then by expected need for each token (lazy greedy)."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 from heapq import heapify, heappop, heappush
 
-from contextkeel.compaction.passages import Passage
-from contextkeel.compaction.record.boosts import Boost, Boosts
-from contextkeel.compaction.record.needs import Needs, Spot
-from contextkeel.compaction.record.pages import Page
-from contextkeel.compaction.record.weights import Weights
+import numpy as np
 
-ROW_TOKENS, HEADING_TOKENS = 1.7, 2.0  # line breaks, labels and gap marks
-USER_SHARE, USER_SHARE_BESIDE_NOTES = 0.35, 0.25  # of the room goes to the user's words before anything else
-CHOSEN_WORDS = 0.75  # of that share, where they do not all fit; the rest of them compete with all other rows
-LEAST_WORTH, SURE_SHARE = 0.02, 0.6  # past this share of the room, a token must be worth this much
-NEAR_ENOUGH, MANY_ROWS = 0.75, 2000  # among many rows, taking one that is nearly the best saves most rechecks
-GIVE_UP_AFTER = 100  # rows in a row that do not fit
+from contextkeel.compaction.record.book import RESULT, USER, Book, Figures
+from contextkeel.compaction.record.needs import Needs
+from contextkeel.compaction.record.pages import Numbers
+from contextkeel.compaction.record.scorer import Scores
 
-# Negated worth per token, negated page (newer pages win ties), row, and the row's factor and own worth.
-_Hope = tuple[float, int, int, float, float]
+QUOTE = 2.0  # what a torn quotation costs, against an action that lacks all its values
+DEFINITION = 0.15  # the worth that is left in a value's own row once speech has mentioned it
+ROW_TOKENS = 1.8  # line breaks, labels and gap marks
+NEAR_ENOUGH = 0.85  # taking a choice that is nearly the best saves most rechecks
+GIVE_UP_AFTER = 60  # choices in a row that do not fit
+
+
+# Negated worth for each token, negated first row (so that newer ones win ties), end, and worth apart from its terms.
+_Choice = tuple[float, int, int, float]
 
 
 class Selection:
     """`picks` grows in order of worth, so any prefix of it is a sound record."""
 
-    def __init__(
-        self,
-        passages: Sequence[Passage],
-        pages: Sequence[Page],
-        whole: Collection[int],
-        hidden: Collection[int],
-        weights: Weights,
-        noted: set[str],
-    ) -> None:
-        """`whole` are the passages that the view shows anyway, and `noted` the terms of the notes."""
-        self.picks: list[list[Spot]] = []
-        self._passages, self._pages, self._weights = passages, pages, weights
-        self._needs = Needs(pages, whole)
-        self._open = [number for number in range(len(pages)) if number not in whole and number not in hidden]
-        self._worth = [(weights.in_results if p.speaker == "tool" else weights.in_speech).__getitem__ for p in passages]
-        self._boosts = Boosts(passages, pages, weights, noted)
-        self._user_share = USER_SHARE_BESIDE_NOTES if noted else USER_SHARE
-        weights.cover_by_notes(noted)
-        for number in whole:
-            weights.cover(pages[number].words.union(*weights.terms[number]), passages[number].speaker == "tool")
+    def __init__(self, book: Book, scores: Scores, whole: Collection[int], hidden: Collection[int], tokens: float):
+        """`whole` are the pages that the view shows anyway, and `hidden` those that it must not."""
+        self.book, self.needs, self.spare = book, Needs(book, {*whole, *hidden}), tokens
+        self.picks: list[list[int]] = []
+        self.is_open = ~np.isin(np.arange(len(book.pages)), [*whole, *hidden])
+        self._scores, self._lines = scores, set[int]()
+        self._costs: list[float] = (book.row_tokens + ROW_TOKENS).tolist()
+        self._terms: list[int] = book.mention_term.tolist()
+        self._starts: list[int] = book.row_start.tolist()
+        self._line_keys: list[int] = book.row_line.tolist()
+        self._defines: list[bool] = ((book.page_voice[book.row_page] == RESULT) & book.row_is_text).tolist()
+        # What a term is still worth in speech, and in the result that defines it.
+        self._in_speech, self._in_results = scores.terms.copy(), scores.terms.copy()
+        is_shown = np.isin(book.mention_page, list(whole))
+        self.mention(book.mention_term[is_shown])
+        self._in_results[book.mention_term[is_shown & (book.mention_voice == RESULT)]] = 0
+        self._lines.update(book.row_line[np.isin(book.row_page, list(whole))].tolist())
 
-    def choose(self, tokens: float) -> None:
-        for number in reversed(self._open):
-            if self._passages[number].pending and self._cost(spots := self._needs.of((number, 0))) <= tokens / 2:
-                tokens -= self._take(spots)
-        tokens -= self._choose_users_words(self._user_share * tokens)
-        self._greedy(self._open, tokens, self._boosts.among_all)
+    def mention(self, terms: Numbers) -> None:
+        """A mention leaves the row that defines a value still worth showing."""
+        self._in_results[terms] = np.minimum(self._in_results[terms], DEFINITION * self._scores.terms[terms])
+        self._in_speech[terms] = 0
 
-    def _choose_users_words(self, tokens: float) -> float:
-        """All of them where they fit; else rules and wishes first, then what says the most."""
-        numbers = [number for number in self._open if self._passages[number].speaker in ("user", "system")]
-        spots = [(number, row) for number in reversed(numbers) for row in range(1, len(self._pages[number].rows))]
-        if self._cost(spots) + HEADING_TOKENS * len(numbers) <= tokens:
-            return sum(self._take(self._needs.of(spot)) for spot in spots)
-        return self._greedy(numbers, CHOSEN_WORDS * tokens, self._boosts.among_users_words)
+    def take_in_order(self, groups: Iterable[Iterable[int]], tokens: float, *, skips: bool = False) -> None:
+        """Each group of rows whole. The first that does not fit ends it, unless it `skips` those."""
+        tokens, misses = min(tokens, self.spare), 0
+        for group in groups:
+            if (cost := self.cost(rows := self.needs.of(*group))) <= tokens:
+                tokens -= cost
+                self._take(rows)
+            elif not skips or (misses := misses + 1) > GIVE_UP_AFTER:
+                return
 
-    def _greedy(self, numbers: list[int], tokens: float, boosts: Callable[[int], list[Boost]]) -> float:
-        heap = [hope for number in numbers for hope in self._hopes(number, boosts(number))]
-        heapify(heap)
-        near_enough = NEAR_ENOUGH if len(heap) > MANY_ROWS else 1
-        waiting: dict[Spot, list[_Hope]] = {}  # rows that get cheaper once a parent is shown
-        spent, misses, terms = 0.0, 0, self._weights.terms
-        while heap and misses < GIVE_UP_AFTER and (-heap[0][0] >= LEAST_WORTH or spent < SURE_SHARE * tokens):
-            _, newness, row, factor, bonus = hope = heappop(heap)
-            number, bar = -newness, -heap[0][0] * near_enough if heap else 0
-            gain = factor * sum(map(self._worth[number], terms[number][row])) + bonus
-            if (density := gain / (self._pages[number].tokens[row] + ROW_TOKENS)) < bar:
-                heappush(heap, (-density, newness, row, factor, bonus))
-                continue
-            if not gain or not (spots := self._needs.unless_repeated((number, row))):
-                continue
-            cost = self._cost(spots)
-            if len(spots) > 1:
-                gain += sum([sum(map(self._worth[page], terms[page][other])) for page, other in spots[1:]])
-            if spent + cost > tokens:
-                misses += 1
-            elif gain / cost < bar and gain / cost < -hope[0]:
-                heappush(heap, (-gain / cost, newness, row, factor, bonus))
-                waiting.setdefault(spots[-1 if len(spots) == 1 else 1], []).append(hope)
-            else:
-                spent, misses = spent + self._take(spots), 0
-                for shown in spots:
-                    for hope in waiting.pop(shown, ()):
-                        heappush(heap, hope)
-        return spent
+    def take_by_worth(self, price: Callable[[float], float]) -> None:
+        """While a token is worth its price, which rises as less is to spare."""
+        worth = [self._in_speech.tolist(), self._in_results.tolist()]
+        self._cover([row for rows in self.picks for row in rows], worth)
+        self._greedy(self._choices(np.array(worth), price(self.spare)), worth, price)
 
-    def _hopes(self, number: int, boosts: list[Boost]) -> list[_Hope]:
-        """Each row's worth per token, were its parents shown already."""
-        worth, rows = self._worth[number], zip(self._weights.terms[number], self._pages[number].tokens, strict=True)
-        return [
-            (-gain / (tokens + ROW_TOKENS), -number, row, factor, bonus)
-            for row, ((terms, tokens), (factor, bonus)) in enumerate(zip(rows, boosts, strict=True))
-            if terms and (gain := factor * sum(map(worth, terms)) + bonus)
+    def _choices(self, worth: Figures, least: float) -> list[_Choice]:
+        book, costs = self.book, np.array(self._costs)
+        gains = book.by_row(worth[np.array(self._defines, int)[book.mention_row], book.mention_term])
+        # An old line of the user's may have been taken back since, so it is shown only for a value.
+        in_fields = book.by_term((book.page_voice[book.mention_page] == RESULT) * (book.mention_field != 0) * 1.0)
+        has_value = book.by_row((book.term_is_exact | (in_fields > 0))[book.mention_term] * 1.0) > 0
+        is_open = self.is_open[book.row_page] & (has_value | (book.page_voice[book.row_page] != USER))
+        rows = np.flatnonzero(is_open & (gains > max(least, 1e-9) * costs))
+        choices = [
+            (-worth, -row, row + 1, 0.0)
+            for worth, row in zip((gains / costs)[rows].tolist(), rows.tolist(), strict=True)
         ]
 
-    def _cost(self, spots: list[Spot]) -> float:
-        return sum([self._pages[number].tokens[row] + (ROW_TOKENS if row else HEADING_TOKENS) for number, row in spots])
+        is_open = (self.is_open & (book.page_voice == RESULT))[book.stretch_page]
+        quoted, starts = QUOTE * self._scores.stretches, book.stretch_start.tolist()
+        densities = (quoted + np.bincount(book.row_stretch, gains)) / np.bincount(book.row_stretch, costs)
+        stretches = np.flatnonzero(is_open & (densities > least)).tolist()
+        return choices + [(-float(densities[n]), -starts[n], starts[n + 1], float(quoted[n])) for n in stretches]
 
-    def _take(self, spots: list[Spot]) -> float:
-        self.picks.append(spots)
-        self._needs.shown.update(spots)
-        for number, row in spots:
-            self._weights.cover(self._weights.terms[number][row], self._passages[number].speaker == "tool")
-        return self._cost(spots)
+    def cost(self, rows: Iterable[int]) -> float:
+        return sum(map(self._costs.__getitem__, rows))
+
+    def _greedy(self, heap: list[_Choice], worth: list[list[float]], price: Callable[[float], float]) -> None:
+        heapify(heap)
+        waiting: dict[int, list[_Choice]] = {}  # choices that get cheaper once a row is shown
+        misses = 0
+        while heap and misses < GIVE_UP_AFTER and -heap[0][0] >= (least := price(self.spare)):
+            _, start, stop, bonus = choice = heappop(heap)
+            own, bar = range(-start, stop), max(least, -heap[0][0] * NEAR_ENOUGH if heap else 0)
+            if not bonus and self._is_said_already(-start):
+                continue
+            if not bonus and (density := self._gain(own, worth) / self._costs[-start]) < bar:
+                if density >= least:
+                    heappush(heap, (-density, start, stop, bonus))
+                continue
+            if (not bonus and self.needs.is_repeated(-start)) or not (rows := self.needs.of(*own)):
+                continue
+            cost = self.cost(rows)
+            if cost > self.spare:
+                misses += 1
+            elif (density := (bonus + self._gain(rows, worth)) / cost) < bar and density < -choice[0]:
+                heappush(heap, (-density, start, stop, bonus))
+                if len(rows) > len(own):
+                    waiting.setdefault(rows[len(own)], []).append(choice)
+            else:
+                misses = 0
+                self._take(rows)
+                self._cover(rows, worth)
+                for row in rows:
+                    for other in waiting.pop(row, ()):
+                        heappush(heap, other)
+
+    def _is_said_already(self, row: int) -> bool:
+        """The same line under another call may describe another thing, so only speech counts."""
+        return bool(self._line_keys[row]) and self._line_keys[row] in self._lines and not self._defines[row]
+
+    def _gain(self, rows: Iterable[int], worth: list[list[float]]) -> float:
+        terms, starts, found = self._terms, self._starts, dict[int, float]()
+        for row in rows:
+            of_term = worth[self._defines[row]]
+            found.update([(term, of_term[term]) for term in terms[starts[row] : starts[row + 1]]])
+        return sum(found.values())
+
+    def _cover(self, rows: list[int], worth: list[list[float]]) -> None:
+        in_speech, in_results = worth
+        for row in rows:
+            for term in self._terms[self._starts[row] : self._starts[row + 1]]:
+                if in_speech[term] or self._defines[row]:
+                    in_results[term] *= 0 if self._defines[row] else DEFINITION
+                    in_speech[term] = 0
+
+    def _take(self, rows: list[int]) -> None:
+        self.picks.append(rows)
+        self.needs.shown.update(rows)
+        self._lines.update(map(self._line_keys.__getitem__, rows))
+        self.spare -= self.cost(rows)

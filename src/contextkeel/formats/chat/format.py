@@ -79,7 +79,8 @@ class Chat(Format):
             return entry
         entry.text = read_parts(content, entry, self.image_tokens) or string(message.get("refusal"))
         entry.unquoted += string(message.get("reasoning_content") or message.get("reasoning"))
-        entry.unquoted += string(message.get("name"))
+        entry.name = string(message.get("name"))
+        entry.unquoted += entry.name
         if entry.role == "assistant" and "</think>" in entry.text:  # many templates drop it from earlier turns
             entry.doubtful_text = entry.text.rpartition("</think>")[0]
         entry.calls = _calls_in(message)

@@ -1,0 +1,65 @@
+"""The rows that say how a call went. They are found by where they stand, never by what they say alone."""
+
+import re
+from collections import Counter, defaultdict
+
+from contextkeel.compaction.outlines.rows import ERROR
+from contextkeel.compaction.record.book import Book
+from contextkeel.compaction.record.pages import EDGE_ROWS
+
+FEWEST_RESULTS = 3
+SHORT_PROSE, SHORT_DATA = 500, 160  # characters
+_CODE = re.compile(r"-?\d{1,3}")
+
+
+class Outcomes:
+    """A tool may wrap each result in the same lines. Of those, only a status tells a reader anything."""
+
+    def __init__(self, book: Book) -> None:
+        self._book = book
+        self._results = Counter[int]()
+        self._fillings: defaultdict[tuple[int, str], list[list[str]]] = defaultdict(list)
+        self._is_status: dict[tuple[int, str], bool] = {}
+        for tool, passage, page in zip(book.page_tool.tolist(), book.passages, book.pages, strict=True):
+            if passage.call and len(page.rows) > page.first:
+                self._results[tool] += 1
+                for form, values in page.edge_forms.values():
+                    self._fillings[tool, form].append(values)
+
+    def of(self, number: int) -> list[int]:
+        """By their places in the page."""
+        page = self._book.pages[number]
+        rows, body = page.rows, range(page.first, len(page.rows))
+        if not body:
+            return []
+        wrapping = [row for row in page.edge_forms if self.is_wrapping(number, row)]
+        statuses = [row for row in wrapping if self._tells_status(number, row)]
+        own = [row for row in body[: EDGE_ROWS + 9] if row not in wrapping and rows[row].text]
+        is_data, size = any(rows[row].subjects for row in body[:2]), sum(len(rows[row].text) for row in own)
+        lines = sum(not rows[row].joint for row in own)
+        is_one_text = is_data or not any(rows[row].joint == ", " or rows[row].rivals != 1 for row in own)
+        if (
+            len(body) <= EDGE_ROWS + 8
+            and is_one_text
+            and (size <= SHORT_DATA if is_data else size <= SHORT_PROSE and lines <= 3)
+        ):
+            return [*statuses, *own]
+        errors = [row for row in (*own[:2], *body[:-3:-1]) if ERROR.search(rows[row].text, 0, 60)][:1]
+        last = body[-1:] if self._book.passages[number].failed else ()
+        is_usual = statuses or (is_data and (wrapping or len(body) > 4))
+        return [*statuses, *errors, *last, *own[: not is_usual]]
+
+    def is_wrapping(self, number: int, row: int) -> bool:
+        tool, (form, _) = int(self._book.page_tool[number]), self._book.pages[number].edge_forms.get(row, ("", []))
+        return len(self._fillings.get((tool, form), ())) >= max(FEWEST_RESULTS, self._results[tool] / 2)
+
+    def _tells_status(self, number: int, row: int) -> bool:
+        """It holds a small number that is mostly the same."""
+        key = int(self._book.page_tool[number]), self._book.pages[number].edge_forms[row][0]
+        if key not in self._is_status:
+            columns = [
+                column for column in zip(*self._fillings[key], strict=False) if all(map(_CODE.fullmatch, column))
+            ]
+            is_numbered = key[1].lstrip().startswith("#")
+            self._is_status[key] = not is_numbered and any(2 * max(Counter(c).values()) >= len(c) for c in columns)
+        return self._is_status[key]
