@@ -50,6 +50,7 @@ class Keel:
         results: Mapping[str, Shorten | Callable[[str], str]] | None = None,
         summarizer: str | Callable[[str], str] | None = "same",
         notes: Notes | None = None,
+        recall: bool = True,
         retry: Retry | None = None,
         short_system: str | None = None,
         fallbacks: Sequence[Fallback] = (),
@@ -68,6 +69,7 @@ class Keel:
             summarizer=summarizer,
             notes=Notes() if notes is None else notes,
             retry=Retry() if retry is None else retry,
+            recall=recall,
             short_system=short_system,
             fallbacks=() if fallbacks is None else fallbacks,
         )

@@ -131,6 +131,7 @@ class Settings:
     summarizer: str | Callable[[str], str] | None = "same"
     notes: Notes = Notes()
     retry: Retry = Retry()
+    recall: bool = True
     short_system: str | None = None
     fallbacks: Sequence[Fallback] = ()
 
@@ -149,6 +150,7 @@ class Settings:
         if not isinstance(self.summarizer, str):
             _check_function("summarizer", self.summarizer)
         _check_type("notes", self.notes, Notes, "a Notes")
+        _check_type("recall", self.recall, bool, "True or False")
         _check_type("retry", self.retry, Retry, "a Retry")
         _check_type("short_system", self.short_system, str | None, "text")
         _check_type("fallbacks", self.fallbacks, list | tuple, "a list of Fallback")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
+from contextkeel.compaction.offer import free_name
 from contextkeel.compaction.prompt import Prompt
 from contextkeel.errors import InvalidRequest
 from contextkeel.events import Target
@@ -70,6 +71,7 @@ class Conversation:
     other_bytes: int
     prompt: Prompt
     capped_results: int = 0
+    may_offer_recall: bool = False  # once it is cut
     _entries: dict[int, Entry] = field(default_factory=dict, init=False)
 
     @property
@@ -84,6 +86,15 @@ class Conversation:
     @cached_property
     def size_bytes(self) -> int:
         return self.other_bytes + sum(stat.size_bytes for stat in self.stats[self.head :])
+
+    @property
+    def recall_tool(self) -> str | None:
+        """The name under which a cut view offers our tool."""
+        return self._free_name if self.may_offer_recall else None
+
+    @cached_property
+    def _free_name(self) -> str | None:
+        return free_name(self.format, self.request)
 
     @property
     def own_keys(self) -> list[str]:

@@ -2,9 +2,17 @@
 
 import msgspec
 
-from contextkeel.jsonio import dumps, loads
+from contextkeel.jsonio import Json, dumps, loads
 
 CUT_FORMAT = 2
+
+
+class Recalled(msgspec.Struct, kw_only=True, frozen=True):
+    """A reply as the model gave it, with the calls of the recall tool that its client never saw."""
+
+    as_delivered: str  # tells the client's copy from a reply that it got elsewhere, or has changed
+    messages: list[Json]
+    results: list[Json] = []  # for calls that stood beside the client's own
 
 
 class Cut(msgspec.Struct, kw_only=True, frozen=True):
@@ -19,6 +27,7 @@ class Cut(msgspec.Struct, kw_only=True, frozen=True):
     holds_request: bool = True  # the last user message before `start` is in the record, word for word
     shortened: dict[int, dict[int, str]] = {}  # new text, by message and result
     dropped_media: dict[int, int] = {}  # how many of a message's images and files are left out
+    recalled: dict[int, Recalled] = {}  # by where the reply begins
     notes: str = ""
     notes_cover: int = 0
     notes_saw: frozenset[int] = frozenset()  # the marks of the prompt that their writer read

@@ -7,6 +7,7 @@ from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.index import CutIndex
 from contextkeel.compaction.layout import FILL, MOST_FILL, Layout, Room, lay_out
 from contextkeel.compaction.strategies import Plan, Strategy, newest
+from contextkeel.compaction.view import TOOL_TOKENS
 from contextkeel.errors import SettingsError
 from contextkeel.settings import Settings
 
@@ -98,7 +99,10 @@ def _checked(plan: object) -> Plan:
 
 
 def _room(conversation: Conversation, cut_target: CutTarget, squeeze: int) -> Room:
-    tokens, size_bytes = cut_target.tokens - conversation.fixed_tokens, cut_target.size_bytes - conversation.other_bytes
+    tokens, size_bytes = (
+        cut_target.tokens - conversation.fixed_tokens - TOOL_TOKENS * bool(conversation.recall_tool),
+        cut_target.size_bytes - conversation.other_bytes,
+    )
     texts = [stat for stat in conversation.stats[conversation.head :] if not stat.media_bytes]
     tokens_per_byte = sum(stat.tokens for stat in texts) / sum(stat.size_bytes for stat in texts) if texts else 0.3
     return Room(int(min(tokens, size_bytes * tokens_per_byte * MOST_FILL)) - squeeze, size_bytes, cut_target.media)

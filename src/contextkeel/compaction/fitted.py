@@ -36,6 +36,10 @@ class Fitted:
         return f"Fitted({self.report})"
 
     @property
+    def view(self) -> View:
+        return self._view
+
+    @property
     def is_cut(self) -> bool:
         return self._view.cut is not None
 

@@ -7,7 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+import msgspec
+
 from contextkeel.compaction.conversation import Conversation, MessageStats, Reader
+from contextkeel.compaction.cut import Recalled
 from contextkeel.compaction.cut_store import CutStore, applies, prefix_keys
 from contextkeel.compaction.cutter import Cutter
 from contextkeel.compaction.draft import CutTarget
@@ -26,6 +29,7 @@ from contextkeel.settings import Settings
 from contextkeel.stores import Store
 
 NEAR_BUDGET = 0.8
+ROOM_FOR_RECALL = 3000  # tokens stay free for its answers
 LEAST_USEFUL_ROOM = 1 / 3  # of the room under the ceiling
 
 
@@ -89,8 +93,7 @@ class Fitter:
             return Fitted(original, build_view(conversation, None), limits.budget, limits.ratio, is_new=False)
 
         conversation = _with_attachments_trusted(conversation, limits)
-        others = limits.max_bytes, limits.max_media, limits.max_messages, limits.minimal
-        keys = prefix_keys(conversation, (self._fingerprint, limits.basis, others))
+        conversation.may_offer_recall, keys = original.may_offer_recall, self._keys(conversation, limits)
         view = yield from self._stored_view(conversation, keys, limits)
         is_new = False
         if self._cut_target(view, keys, limits):
@@ -100,6 +103,19 @@ class Fitter:
         fitted = Fitted(original, view, limits.budget, limits.ratio, is_new=is_new)
         self._announce(fitted, view, keys, limits)
         return fitted
+
+    def keep_recalls(self, view: View, limits: Limits, recalled: Recalled) -> Steps[None]:
+        """Have later views hold the reply to this one as the model gave it."""
+        conversation, cut, length = view.conversation, view.cut, len(view.conversation.own_keys) - 1
+        if cut:
+            cut = msgspec.structs.replace(
+                cut.covering(length), recalled=cut.recalled | {len(conversation.messages): recalled}
+            )
+            yield from self._cuts.save(conversation, self._keys(conversation, limits), cut, replace=True)
+
+    def _keys(self, conversation: Conversation, limits: Limits) -> list[str]:
+        others = limits.max_bytes, limits.max_media, limits.max_messages, limits.minimal
+        return prefix_keys(conversation, (self._fingerprint, limits.basis, others))
 
     def _stored_view(self, conversation: Conversation, keys: list[str], limits: Limits) -> Steps[View]:
         # Far below every limit no cut can exist, so small requests never wait for the store.
@@ -114,6 +130,8 @@ class Fitter:
         """What a new cut must achieve, or `None` where the view can go as it is."""
         tokens, limit = view.tokens, self._limit(view, keys, limits)
         size_bytes = limits.max_bytes or math.inf
+        if view.recall_tool and view.cut and view.cut.made_at < len(view.conversation.messages) and limit < math.inf:
+            tokens += int(min(ROOM_FOR_RECALL, (limit - view.conversation.fixed_tokens) / 8))
         too_large = tokens > limit or not limits.allows(view.stats, view.conversation.other_bytes)
         by_rounds = self._settings.max_rounds is not None and view.rounds > self._settings.max_rounds
         forced = limits.replace_cut or (limits.minimal and not view.cut)

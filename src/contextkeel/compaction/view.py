@@ -6,13 +6,15 @@ from functools import cached_property
 from itertools import chain, repeat
 
 from contextkeel.compaction.conversation import Conversation, MessageStats, tokens_of, weightless
-from contextkeel.compaction.cut import Cut
+from contextkeel.compaction.cut import Cut, Recalled
+from contextkeel.compaction.offer import fingerprint, schema_for
 from contextkeel.compaction.repair import answered_late, repair
 from contextkeel.compaction.spans import Span, find_spans
 from contextkeel.formats import parts
 from contextkeel.jsonio import Json
 from contextkeel.profiles.counting import REPLY_TOKENS
 
+TOOL_TOKENS = 110  # the recall tool's definition
 _SOURCES = {"system": "system", "user": "user", "assistant": "assistant", "tool": "tool_results"}
 
 
@@ -29,7 +31,11 @@ class View:
 
     @cached_property
     def tokens(self) -> int:
-        return self.conversation.fixed_tokens + sum(map(tokens_of, self.stats))
+        return self.conversation.fixed_tokens + TOOL_TOKENS * bool(self.recall_tool) + sum(map(tokens_of, self.stats))
+
+    @property
+    def recall_tool(self) -> str | None:
+        return self.conversation.recall_tool if self.cut else None
 
     @property
     def size_bytes(self) -> int:
@@ -48,7 +54,12 @@ class View:
         conversation = self.conversation
         if not (self.cut or self.repaired or conversation.changed):
             return conversation.request
-        return conversation.format.with_history(conversation.request, self.history)
+        return self.with_history(self.history)
+
+    def with_history(self, history: list[Json]) -> Json:
+        conversation, format = self.conversation, self.conversation.format
+        request = format.with_history(conversation.request, history)
+        return format.with_one_more_tool(request, schema_for(format, self.recall_tool)) if self.recall_tool else request
 
     def add(self, messages: list[Json]) -> None:
         self.messages += messages
@@ -78,8 +89,17 @@ def build_view(conversation: Conversation, cut: Cut | None, stop: int | None = N
         broken -= _tolerated(conversation, spans)
     if cut:
         _add_record(view, cut)
-    for span in spans if broken or edited else ():
-        if span.start in broken or not edited.keys().isdisjoint(range(span.start, span.stop)):
+    recalled = cut.recalled if cut else {}
+    for span in spans if broken or edited or recalled else ():
+        if (
+            span.start in recalled
+            and not span.is_broken
+            and (whole := _as_the_model_gave_it(conversation, span, recalled[span.start]))
+        ):
+            view.keep(start, span.start)
+            view.add(whole)
+            start = span.stop
+        elif span.start in broken or not edited.keys().isdisjoint(range(span.start, span.stop)):
             view.keep(start, span.start)
             start = span.stop
             if span.start in broken:
@@ -93,6 +113,25 @@ def build_view(conversation: Conversation, cut: Cut | None, stop: int | None = N
         view.stats[:unread] = map(weightless, view.stats[:unread])
         view.record_tokens *= conversation.ignored < cut.start
     return view
+
+
+def _as_the_model_gave_it(conversation: Conversation, span: Span, recalled: Recalled) -> list[Json]:
+    """The step with its recalls, on which the cache and the signatures of later reasoning rest."""
+    format, indexes = conversation.format, range(span.start, span.stop)
+    reply = [conversation.entry(index) for index in indexes if conversation.stats[index].role == "assistant"]
+    if (
+        fingerprint("".join(entry.text for entry in reply), [call for entry in reply for call in entry.calls])
+        != recalled.as_delivered
+    ):
+        return []
+    given = [call.id for message in recalled.messages for call in format.read(message).calls]
+    if not set(given).issuperset(call.id for entry in reply for call in entry.calls):
+        return []
+    answers = [conversation.messages[index] for index in indexes if conversation.stats[index].role != "assistant"]
+    if recalled.results and answers:
+        results, rest = format.split_results(answers[0])
+        answers[:1] = *format.join_results([*recalled.results, *results]), *rest
+    return [*recalled.messages, *answers]
 
 
 def _tolerated(conversation: Conversation, spans: list[Span]) -> set[int]:

@@ -13,16 +13,18 @@ from contextkeel.exchange.attempt import Attempt
 from contextkeel.exchange.downstream import Downstream
 from contextkeel.exchange.learning import Learning
 from contextkeel.exchange.prepare import Outgoing, Preparer
+from contextkeel.exchange.recall_rounds import RecallRounds
 from contextkeel.exchange.resizing import Resizing
 from contextkeel.exchange.routes import Route
 from contextkeel.exchange.services import Services
 from contextkeel.exchange.side_calls import SideCalls
 from contextkeel.exchange.window_look_up import WindowLookUp
 from contextkeel.formats.base import VALID_ARGUMENTS
+from contextkeel.formats.reply import ModelReply
 from contextkeel.jsonio import Json
 from contextkeel.profiles.profile import Fact
 from contextkeel.recovery.checks import MARKER_CORRECTION
-from contextkeel.recovery.failed_attempt import TRUNCATION_ADVICE, FailedAttempt, Flaw
+from contextkeel.recovery.failed_attempt import TRUNCATION_ADVICE, FailedAttempt, Flaw, flawed
 from contextkeel.recovery.failure import TOO_LARGE, TRANSIENT, Failure, Kind
 from contextkeel.recovery.retry_budget import RetryBudget
 from contextkeel.streaming.continuation import Continuation
@@ -57,6 +59,9 @@ class ModelAttempts:
             if failed is None:
                 return None
             yield Close()
+            if isinstance(failed, ModelReply):
+                outgoing = yield from self._after_recall(failed, outgoing)
+                continue
             self._failures.append(failed)
             self.may_resend = self._is_safe_to_resend(failed, outgoing)
             outgoing = (yield from self._next_request(failed, outgoing)) if self.may_resend else None
@@ -78,6 +83,7 @@ class ModelAttempts:
         yield from preparer.gather()
         self._learning = Learning(services, preparer)
         self._resizing = Resizing(preparer, self._learning)
+        self._recalls = RecallRounds(services, preparer)
         self._look_up = WindowLookUp(preparer, self._learning, route, side_calls, bool(services.settings.budget))
         yield from self._look_up.before_sending()
         return (yield from preparer.prepare())
@@ -93,7 +99,7 @@ class ModelAttempts:
             self._services.events.degraded(self._route.target, "reading", error)
             return None
 
-    def _attempt(self, outgoing: Outgoing) -> Steps[FailedAttempt | None]:
+    def _attempt(self, outgoing: Outgoing) -> Steps[FailedAttempt | ModelReply | None]:
         downstream, preparer, request = self._downstream, self._preparer, outgoing.request
         if self._continuation:
             request = self._continuation.next_request(request)
@@ -116,11 +122,20 @@ class ModelAttempts:
             outgoing=outgoing,
             send=send,
             learning=self._learning if preparer else None,
+            recalls=self._recalls if preparer else None,
             is_as_prepared=request is outgoing.request,
             needs_answer=bool(preparer and preparer.conversation.ends_on_question and outgoing.cap != 1),
             on_reply=partial(self._learn, outgoing, len(send.body)),
         )
         return tracing.of_attempt(attempt.run(), downstream.attempts, self._route.target)
+
+    def _after_recall(self, reply: ModelReply, outgoing: Outgoing) -> Steps[Outgoing | None]:
+        if self._recalls.is_withdrawn:
+            self._failures.append(flawed(Flaw.ENDLESS_RECALL, "the model kept calling recall instead of answering"))
+            return None
+        if self._downstream.relay:  # whatever became of the last stream, the next one starts a reply of its own
+            self._continuation = Continuation(self._format, self._downstream.relay, self._route.host)
+        return (yield from self._recalls.next_request(reply, outgoing, self._retries.start_another_round()))
 
     def _learn(self, outgoing: Outgoing, size_bytes: int, reported: int | None) -> Steps[None]:
         if self._preparer:

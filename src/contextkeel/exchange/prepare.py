@@ -51,11 +51,13 @@ class Preparer:
         self.note, self._ask, self._format = note, ask, conversation.format
         lineage = Lineage(conversation.prompt.key, conversation.own_keys, conversation.last_index("assistant"))
         self.known = Knowledge(services.profiles, conversation.target, given_window, lineage)
+        conversation.may_offer_recall = ask is not None and services.settings.recall  # `fit` could not answer it
         self.asked_cap = self._format.output_cap(conversation.request) or 0
         self.cannot_fit: CannotFit | None = None
         # These hold for this request alone.
         self.quirks: frozenset[str] = frozenset()
         self.switches: dict[str, bool] = {}
+        self.recall_rounds: list[Json] = []  # they follow the view
         self.lowered_cap: int | None = None
         self.was_refused = False
         self._likely_window: int | None = None
@@ -89,12 +91,17 @@ class Preparer:
 
     def prepare_once(self) -> Steps[Outgoing]:
         yield from self.known.save_profile()  # before the cut, which others find only under the same limit
-        limits, conversation = self._limits(), self.conversation
+        limits, conversation = self.limits(), self.conversation
         fitted = yield from tracing.of_fitting(self._services.fitter.fit(conversation, limits, self._ask))
+        request, counts = fitted.request, fitted.counts
+        if rounds := self.recall_rounds:
+            request = self._format.with_history(request, [*self._format.history(request), *rounds])
+            added = sum(conversation.stats_of(message).tokens for message in rounds)
+            counts = counts._replace(total=counts.total + added, new=counts.new + added)
         outgoing = Outgoing(
-            request=self.adapted(fitted.request),
+            request=self.adapted(request),
             fitted=fitted,
-            counts=fitted.counts,
+            counts=counts,
             ratio=limits.ratio,
             cap=self.asked_cap,
             is_cut=fitted.is_cut or fitted.tokens < conversation.tokens,
@@ -130,7 +137,7 @@ class Preparer:
         self.note("lower_output_cap", asked=self.asked_cap, cap=cap)
         return replace(outgoing, request=self._format.with_lower_cap(outgoing.request, cap), cap=cap)
 
-    def _limits(self) -> Limits:
+    def limits(self) -> Limits:
         profile, guesses, sizes = self.known.profile, self.known.guesses, self.bounds()
         return Limits(
             budget=sizes.budget,

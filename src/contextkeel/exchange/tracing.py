@@ -63,11 +63,11 @@ def of_side_call(format: Format, request: Json, target: Target, purpose: str) ->
     return _of_inference(format, request, target, purpose) if _inference.get() else nullcontext()
 
 
-def of_attempt(attempt: Steps[FailedAttempt | None], number: int, target: Target) -> Steps[FailedAttempt | None]:
-    def traced() -> Steps[FailedAttempt | None]:
+def of_attempt(attempt: Steps[T], number: int, target: Target) -> Steps[T]:
+    def traced() -> Steps[T]:
         attributes = {"contextkeel.attempt": number, "gen_ai.request.model": target.model, **_server(target)}
         with telemetry.span("contextkeel.attempt", attributes) as span:
-            if failed := (yield from attempt):
+            if isinstance(failed := (yield from attempt), FailedAttempt):
                 telemetry.fail(span, failed.cause)
                 span.set_attributes(telemetry.known({"http.response.status_code": failed.head and failed.head.status}))
             return failed

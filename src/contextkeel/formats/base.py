@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, quote, unquote
 from contextkeel.errors import InvalidRequest
 from contextkeel.formats import parts, sse
 from contextkeel.formats.entry import Entry, ToolCall
-from contextkeel.formats.reply import MISSHAPEN, ModelReply, Stop
+from contextkeel.formats.reply import MISSHAPEN, Dropped, ModelReply, Stop
 from contextkeel.formats.stream import Framing, Splice, StreamEvent, StreamParser
 from contextkeel.jsonio import Json, dumps, loads, without
 
@@ -130,7 +130,7 @@ class Format(ABC):
         return parts.objects(request.get("tools"))
 
     def tool_names(self, request: Json) -> list[str]:
-        tools = [*parts.objects(request.get("tools")), *parts.objects(request.get("functions"))]
+        tools = [*self.tools(request), *parts.objects(request.get("functions"))]
         tools += [member for tool in tools for member in parts.objects(tool.get("tools"))]
         return [parts.string((tool.get("function") or tool.get("custom") or tool).get("name")) for tool in tools]
 
@@ -140,6 +140,22 @@ class Format(ABC):
     def with_tools(self, request: Json, schemas: Sequence[Json]) -> Json:
         """`request` with these from `tool_schema`, before its own."""
         return {**request, "tools": [*schemas, *(request.get("tools") or ())]}
+
+    def is_free_to_call(self, request: Json) -> bool:
+        """Whether the model may choose among tools, and one more of ours would do no harm."""
+        choice = request.get("tool_choice") or "auto"
+        is_free = (choice.get("type") if isinstance(choice, dict) else choice) in ("auto", "required", "any")
+        is_plain = self.can_be_joined(request) and self.wants_free_text(request) and not request.get("functions")
+        has_own = any(tool.get("name") or tool.get("function") or tool.get("custom") for tool in self.tools(request))
+        return (
+            is_free
+            and is_plain
+            and has_own
+            and not (self.acts_on_server(request) or self.history_is_on_server(request))
+        )
+
+    def with_one_more_tool(self, request: Json, schema: Json) -> Json:
+        return {**request, "tools": [*(request.get("tools") or ()), schema]}
 
     def acts_on_server(self, request: Json) -> bool:
         """Whether sending `request` twice could do something twice."""
@@ -325,8 +341,12 @@ class Format(ABC):
     def is_reply(self, body: Json) -> bool: ...
 
     @abstractmethod
-    def without_calls(self, payload: Json) -> Json:
-        """A reply, or an event that ends one, with no call for the client to run."""
+    def without_calls(self, payload: Json, dropped: Dropped) -> Json:
+        """A reply or one of its events, without some of the calls that the client was to run."""
+
+    @abstractmethod
+    def opening_with(self, body: Json, text: str) -> Json:
+        """A whole reply, with `text` before its own."""
 
     def error_body(self, status: int, code: str, message: str) -> Json:
         kind = "invalid_request_error" if status < 500 else "server_error"

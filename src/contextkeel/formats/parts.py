@@ -53,6 +53,11 @@ def text_of(content: object) -> str:
     return "".join(string(part.get("text")) for part in objects(content) if part.get("type") in TEXT_TYPES)
 
 
+def paragraphs(first: str, second: str) -> str:
+    """Two replies' texts as one."""
+    return first + "\n\n" * bool(first[-1:].strip() and second[:1].strip()) + second
+
+
 def as_valid_arguments(call: Json) -> Json:
     """`call`, with arguments that are no JSON object wrapped in one."""
     if not isinstance(text := call.get("arguments"), str):

@@ -1,5 +1,6 @@
 """A model's reply, in any wire format."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -15,6 +16,13 @@ class Usage(NamedTuple):
     input_tokens: int  # cached ones included
     output_tokens: int = 0
     cached_tokens: int = 0
+
+
+class Dropped(NamedTuple):
+    """Some of a reply's calls."""
+
+    positions: Collection[int]
+    names: Collection[str]
 
 
 class Stop(Enum):

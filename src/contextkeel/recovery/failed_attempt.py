@@ -33,6 +33,7 @@ class Flaw(Enum):
     COPIED_MARKER = auto()
     UNJOINABLE = auto()
     EMPTY = auto()
+    ENDLESS_RECALL = auto()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -45,7 +45,12 @@ class RetryBudget:
         self._attempts = 1 if known_down and self._has_fallback else self._retry.attempts
         self._share_ends = now + (self._deadline - now) / (models_after + 1)
         self._failures = self._backoffs = self._read_timeouts = 0
-        self._reconnected = False
+        self._reconnected = self._is_later_round = False
+
+    def start_another_round(self) -> bool:
+        """A call after a recall has the time that is left. False once that is nearly gone."""
+        self._is_later_round = True
+        return self._deadline - self._clock.now() > self._retry.deadline_s / 5
 
     def credit(self, seconds: float) -> None:
         """Time in which a reply was arriving is not time lost to failures."""
@@ -55,7 +60,7 @@ class RetryBudget:
     @property
     def timeout_s(self) -> float | None:
         """A first attempt has the client's timeout, or the user's shorter deadline. A retry has the time left."""
-        if not self._failures:
+        if not (self._failures or self._is_later_round):
             return self._first_timeout_s
         return min(self._first_timeout_s or math.inf, max(_SHORTEST_TIMEOUT_S, self._deadline - self._clock.now()))
 

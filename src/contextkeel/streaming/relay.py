@@ -6,7 +6,8 @@ of text, which a second stream can go on with.
 """
 
 from contextkeel.formats import Format
-from contextkeel.formats.reply import MISSHAPEN, ModelReply, Stop
+from contextkeel.formats.parts import paragraphs
+from contextkeel.formats.reply import MISSHAPEN, Dropped, ModelReply, Stop
 from contextkeel.formats.stream import EventKind, Splice, StreamEvent
 from contextkeel.jsonio import Json, loads
 from contextkeel.streaming.seam import Approach, Seam, Unjoinable
@@ -24,6 +25,7 @@ class Relay:
             None  # what closes the client's open block, if a broken stream got so far
         )
         self._delivered_lately = False
+        self._earlier: list[StreamEvent] = []  # what the client has of replies that ended in a recall
         self.broken_id = ""  # of the stream that the client began with, once that has broken
         self.begin(Approach.START_OVER)
 
@@ -31,13 +33,17 @@ class Relay:
         """Start on the next upstream stream."""
         if self._delivered_lately:
             self.broken_id = self.broken_id or self.reply.id
-            self._closing, self._delivered_lately = self._closing_events(), False
+            self._closing, self._delivered_lately = self._closing_events(self._waiting), False
         self._framer, self._parser = self._format.framing(), self._format.parser()
         self._waiting: list[StreamEvent] = []
         self._ready = 0  # how many of the waiting events may go out
         self._holding, self._pings = self._buffered, b""
         self._splice: Splice | None = None
         self._seam = Seam(self._said(self._delivered[-1].kind), approach) if self._delivered else None
+        self._is_opening = bool(self._earlier) and not self._delivered  # the next reply must follow those
+        if self._is_opening:
+            self._splice = self._splice_after([])
+        self._has_spoken = bool(self.text)
         self._skipping = False  # past reasoning that differs from what the client has
         self.ended = False
         self.error: bytes | None = None
@@ -120,27 +126,46 @@ class Relay:
             ready[0].raw + self._framer.separator if count == 1 else self._framer.joined([event.raw for event in ready])
         )
 
-    def drop_calls(self) -> None:
-        """Leave out the tool calls of a stream that has ended."""
-        blocks = {event.block for event in self._waiting if event.kind is EventKind.CALL and event.block is not None}
+    def end_round(self) -> bytes:
+        """For a stream that ended in calls that the client must not see. Gives what closes its last block."""
+        is_open = not self._buffered and (self._ready or self._delivered)
+        closing = self._closing_events(self._waiting[self._ready :]) or ()
+        self._waiting = self._waiting[: self._ready + len(closing)] if is_open else []
+        last = self.take_ready()
+        if self._delivered:
+            self.broken_id = self.broken_id or self.reply.id
+        self._earlier, self._delivered = self._earlier + self._delivered, []
+        self._closing, self._delivered_lately = None, False
+        return last
+
+    @property
+    def earlier_text(self) -> str:
+        return "".join(event.text for event in self._earlier if event.kind is EventKind.TEXT)
+
+    def drop_calls(self, dropped: Dropped) -> None:
+        """Leave out some tool calls of a stream that has ended."""
+        of_calls = dict.fromkeys(e.block for e in self._waiting if e.kind is EventKind.CALL and e.block is not None)
+        blocks = {block for position, block in enumerate(of_calls) if position in dropped.positions}
         kept = [event for event in self._waiting if event.block not in blocks]
-        self._waiting = [self._without_calls(self._moved_up(event, blocks)) for event in kept]
+        self._waiting = [self._without_calls(self._moved_up(event, blocks), dropped) for event in kept]
 
     def _moved_up(self, event: StreamEvent, dropped: set[int]) -> StreamEvent:
         if event.block is None or not (gap := sum(block < event.block for block in dropped)):
             return event
         return self._rewritten(event, self._format.moved_up(self._format.framing.payload_of(event.raw), gap))
 
-    def _without_calls(self, event: StreamEvent) -> StreamEvent:
+    def _without_calls(self, event: StreamEvent, dropped: Dropped) -> StreamEvent:
         if event.kind in (EventKind.CALL, EventKind.END) and self._holds_json(event):
-            return self._rewritten(event, self._format.without_calls(self._format.framing.payload_of(event.raw)))
+            return self._rewritten(
+                event, self._format.without_calls(self._format.framing.payload_of(event.raw), dropped)
+            )
         return event
 
     def _take(self, event: StreamEvent) -> bool:
         if event.kind is EventKind.ERROR:
             self.error = self._format.framing.data_of(event.raw)
         elif event.kind is EventKind.PING:
-            self._pings = self._format.framing.joined([event.raw]) if self._delivered else b""
+            self._pings = self._format.framing.joined([event.raw]) if self._delivered or self._earlier else b""
         else:
             self.progress += event.kind is not EventKind.FRAME
             try:
@@ -153,9 +178,24 @@ class Relay:
         return not self.ended and self.error is None
 
     def _pass(self, event: StreamEvent) -> None:
+        if self._is_opening and self._splice:
+            if event.kind is EventKind.FRAME and event.block is None:  # the client has the start of a stream already
+                return
+            self._splice.follow(event.block)
+            self._is_opening = False
         if self._splice and self._holds_json(event):
-            event = self._rewritten(event, self._splice.rewrite(self._format.payload_of(event)))
+            payload, said = self._format.payload_of(event), self._as_new_paragraph(event)
+            event = self._rewritten(
+                event, self._splice.resume(payload, said) if said else self._splice.rewrite(payload)
+            )
         self._queue(event)
+
+    def _as_new_paragraph(self, event: StreamEvent) -> str:
+        """The first words after a recall, with a break before them, in a format whose text has no blocks."""
+        if event.kind is not EventKind.TEXT or event.block is not None or not self._earlier or self._has_spoken:
+            return ""
+        self._has_spoken, earlier = True, self.earlier_text
+        return paragraphs(earlier, event.text)[len(earlier) :]
 
     def _queue(self, event: StreamEvent) -> None:
         self._waiting.append(event)
@@ -217,10 +257,10 @@ class Relay:
         for event in kept:
             self._pass(event)
 
-    def _closing_events(self) -> list[StreamEvent] | None:
-        for position, event in enumerate(self._waiting):
+    def _closing_events(self, waiting: list[StreamEvent]) -> list[StreamEvent] | None:
+        for position, event in enumerate(waiting):
             if event.kind is EventKind.CLOSE:
-                return self._waiting[: position + 1]
+                return waiting[: position + 1]
             if event.kind is not EventKind.FRAME:
                 return [] if event.kind is EventKind.CALL and event.block is None and not event.text else None
         return None
@@ -235,4 +275,4 @@ class Relay:
         return StreamEvent(event.kind, self._format.frame(payload), event.text, event.block)
 
     def _splice_after(self, events: list[StreamEvent]) -> Splice:
-        return self._format.splice(list(map(self._format.payload_of, events)), self._request)
+        return self._format.splice(list(map(self._format.payload_of, self._earlier + events)), self._request)

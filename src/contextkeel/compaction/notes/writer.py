@@ -123,7 +123,7 @@ class NoteWriter:
         conversation, format = self._conversation, self._conversation.format
         mark = next(filter(None, map(parts.cache_mark, conversation.messages[stop:])), None)
         history = [*view.history, format.user_message(question.instruction, (), mark)]
-        return format.notes_request(conversation.request, history, question.output_tokens)
+        return format.notes_request(asked := view.with_history(history), format.history(asked), question.output_tokens)
 
     def _on_transcript(self, earlier: str, passages: list[Passage]) -> Steps[Answer]:
         """Ask chunk by chunk, each time with the notes so far. After a refusal, the rest is split again."""

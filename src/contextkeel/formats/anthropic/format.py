@@ -13,7 +13,7 @@ from contextkeel.formats.anthropic.stream import AnthropicParser, AnthropicSplic
 from contextkeel.formats.base import FOREIGN_REASONING, Format
 from contextkeel.formats.entry import Entry, ToolCall, ToolResult
 from contextkeel.formats.parts import objects, parts_of, read_parts, string, tool_type, unsealed
-from contextkeel.formats.reply import ModelReply
+from contextkeel.formats.reply import Dropped, ModelReply
 from contextkeel.jsonio import Json, without
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -230,10 +230,16 @@ class Anthropic(Format):
     def is_reply(self, body: Json) -> bool:
         return "stop_reason" in body
 
-    def without_calls(self, payload: Json) -> Json:
+    def without_calls(self, payload: Json, dropped: Dropped) -> Json:
         if "content" not in payload:
             return payload
-        return {**payload, "content": [block for block in payload["content"] if block.get("type") != "tool_use"]}
+        kept = [b for b in payload["content"] if b.get("type") != "tool_use" or b.get("name") not in dropped.names]
+        return {**payload, "content": kept}
+
+    def opening_with(self, body: Json, text: str) -> Json:
+        blocks = body["content"]
+        at = next((n for n, block in enumerate(blocks) if block.get("type") not in _THINKING), len(blocks))
+        return {**body, "content": [*blocks[:at], {"type": "text", "text": text}, *blocks[at:]]}
 
     def error_body(self, status: int, code: str, message: str) -> Json:
         return error_body(status, message)

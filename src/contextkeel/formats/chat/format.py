@@ -8,8 +8,8 @@ from contextkeel.formats.base import Format
 from contextkeel.formats.chat import quirks as known_quirks
 from contextkeel.formats.chat.stream import FAILED, ChatParser, ChatSplice, events_of
 from contextkeel.formats.entry import Entry, Role, ToolCall, ToolResult
-from contextkeel.formats.parts import objects, read_parts, string, text_of, with_text
-from contextkeel.formats.reply import ModelReply, Stop, Usage, count
+from contextkeel.formats.parts import objects, paragraphs, read_parts, string, text_of, with_text
+from contextkeel.formats.reply import Dropped, ModelReply, Stop, Usage, count
 from contextkeel.jsonio import Json, without
 
 _ROLES: dict[str, Role] = {
@@ -144,8 +144,14 @@ class Chat(Format):
     def is_reply(self, body: Json) -> bool:
         return "choices" in body
 
-    def without_calls(self, payload: Json) -> Json:
-        return {**payload, "choices": [_without_calls(choice) for choice in payload.get("choices") or ()]}
+    def without_calls(self, payload: Json, dropped: Dropped) -> Json:
+        return {**payload, "choices": [_without_calls(choice, dropped) for choice in payload.get("choices") or ()]}
+
+    def opening_with(self, body: Json, text: str) -> Json:
+        choice = body["choices"][0]
+        own = choice["message"].get("content")
+        content = [{"type": "text", "text": text}, *own] if isinstance(own, list) else paragraphs(text, own or "")
+        return {**body, "choices": [{**choice, "message": {**choice["message"], "content": content}}]}
 
     def frame(self, payload: Json) -> bytes:
         return sse.write(payload)
@@ -189,6 +195,13 @@ def _to_send_back(message: Json) -> Json:
     return {"role": "assistant", "content": None, **kept}
 
 
-def _without_calls(choice: Json) -> Json:
+def _without_calls(choice: Json, dropped: Dropped) -> Json:
     name = "delta" if "delta" in choice else "message"
-    return {**choice, name: without(choice.get(name) or {}, "tool_calls", "function_call")}
+    holder, kept = choice.get(name) or {}, []
+    for call in objects(holder.get("tool_calls")):
+        position = call.get("index") if name == "delta" else None  # later pieces of a call do not repeat its name
+        if position not in dropped.positions and _read_call(call).name not in dropped.names:
+            kept.append(
+                call if position is None else {**call, "index": position - sum(p < position for p in dropped.positions)}
+            )
+    return {**choice, name: without(holder, "tool_calls", "function_call") | ({"tool_calls": kept} if kept else {})}

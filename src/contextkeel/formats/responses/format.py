@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from uuid import uuid4
 
 from contextkeel.formats import parts
 from contextkeel.formats.base import FOREIGN_REASONING, VALID_ARGUMENTS, Format
 from contextkeel.formats.entry import Entry, ToolCall
 from contextkeel.formats.parts import as_valid_arguments, objects, string, text_of
-from contextkeel.formats.reply import ModelReply, Stop, Usage, count
+from contextkeel.formats.reply import Dropped, ModelReply, Stop, Usage, count
 from contextkeel.formats.responses import items
 from contextkeel.formats.responses.items import (
     ASYNC,
@@ -59,6 +60,15 @@ class Responses(Format):
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
         # Strict mode, the default here, allows no optional parameter.
         return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
+
+    def with_one_more_tool(self, request: Json, schema: Json) -> Json:
+        """A client that defines its tools in the history may be using a model that takes no others."""
+        if request.get("tools"):
+            return super().with_one_more_tool(request, schema)
+        history = self.history(request)
+        at = next((n for n, item in enumerate(history) if self.read(item).role != "system"), len(history))
+        added = {"type": "additional_tools", "role": "developer", "tools": [schema]}
+        return self.with_history(request, [*history[:at], added, *history[at:]])
 
     def acts_on_server(self, request: Json) -> bool:
         """`previous_response_id` alone is safe: a second reply forks from the same point. A prompt hides its tools."""
@@ -202,10 +212,29 @@ class Responses(Format):
     def is_reply(self, body: Json) -> bool:
         return body.get("object") == "response" or (isinstance(body.get("output"), list) and "type" not in body)
 
-    def without_calls(self, payload: Json) -> Json:
+    def without_calls(self, payload: Json, dropped: Dropped) -> Json:
         if "response" in payload:
-            return {**payload, "response": self.without_calls(payload["response"])}
-        return {**payload, "output": [item for item in payload.get("output") or () if not is_client_call(item)]}
+            return {**payload, "response": self.without_calls(payload["response"], dropped)}
+        if "output" not in payload:
+            return payload
+        calls = [item for item in payload["output"] or () if is_client_call(item)]
+        gone = [id(call) for position, call in enumerate(calls) if position in dropped.positions]
+        return {**payload, "output": [item for item in payload["output"] or () if id(item) not in gone]}
+
+    def opening_with(self, body: Json, text: str) -> Json:
+        part = {"type": "output_text", "text": text, "annotations": []}
+        said = {**self.assistant_message(text), "id": f"msg_{uuid4().hex}", "status": "completed", "content": [part]}
+        first = next((item for item in body["output"] if item.get("type") == "message"), None)
+        if first is None:
+            return {**without(body, "output_text"), "output": [said, *body["output"]]}
+        joined = {**first, "content": [part, *first["content"]]}
+        return {
+            **without(body, "output_text"),
+            "output": [joined if item is first else item for item in body["output"]],
+        }
+
+    def moved_up(self, event: Json, blocks: int) -> Json:
+        return {**event, "output_index": event["output_index"] - blocks} if "output_index" in event else event
 
     def payload_of(self, event: StreamEvent) -> Json:
         return {**({} if event.block is None else {"output_index": event.block}), **super().payload_of(event)}
