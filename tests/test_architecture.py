@@ -84,7 +84,7 @@ OUR_OWN_KEYS = {
     "launch": {"id"},  # the agents' settings
     "events": {"model"},
     "exchange": {"model"},  # an event's
-    "compaction": {"system", "messages", "file", "summary"},  # sources of tokens, a strategy's name
+    "compaction": {"system", "messages", "file", "summary", "type"},  # sources of tokens, a strategy, JSON Schema
     "profiles": {"data", "id", "name", "model"},  # servers' lists of models
     "recovery": {"model", "context", "token", "input", "output", "part"},  # words in an error's text
     "transport": {"stream"},  # an option of httpx

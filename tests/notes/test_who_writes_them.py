@@ -22,7 +22,7 @@ def test_each_cut_asks_the_same_model_once_on_its_cached_prefix(scene, limits, i
         assert NOTES in record_of(scene.work_until_cut().body)
         assert len(scene.asked) == cut
     for request in scene.asked:
-        assert request.model == "m" and request.body["tools"] == scene.history.fields["tools"]
+        assert request.model == "m" and request.body["tools"][:1] == scene.history.fields["tools"]
         assert request.tokens - request.cached_tokens < 100 and request.cached_tokens > 2400
     assert not scene.provider.refused
 
