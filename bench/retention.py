@@ -1,10 +1,13 @@
 """What each way of cutting a history loses, and what it costs, on a corpus of your own.
 
-    python bench/retention.py CORPUS [--share 0.33] [--limit N] [--only NAME...]
+    python bench/retention.py CORPUS [--share 0.33 | --room TOKENS] [--held-out DIR] [--limit N] [--only NAME...]
 
 CORPUS is a folder of *.jsonl.gz, with one Chat Completions conversation, {"messages": [...]}, on each line. A family
 is a file's name up to the first dash. The measure is that of `contextkeel compare`. Peers take part where they are
 installed: cliffcompaction, langchain, pydantic-ai-harness, litellm.
+
+The shipped scorer flatters the corpus that it was trained on. `bench/train.py CORPUS --held-out DIR` writes one for
+each family that has not seen it, and `--held-out DIR` scores with those.
 """
 
 import argparse
@@ -27,6 +30,7 @@ import httpx2
 
 from contextkeel import Keel, KeelError
 from contextkeel.compaction.conversation import Reader
+from contextkeel.compaction.record import scorer
 from contextkeel.profiles.counting import REPLY_TOKENS, count, fitting_prefix
 from contextkeel.report.logs import read_logs
 from contextkeel.report.prices import RELATIVE, Charge
@@ -266,10 +270,13 @@ STRATEGIES = {
 }
 
 
-def measure(make_viewer, scripts, share):
+def measure(make_viewer, scripts, options):
     tally, sums = Tally(), Counter()
     for script in scripts:
-        trial = Trial(script, script.budget_for(share))
+        trial = Trial(
+            script,
+            script.conversation.fixed_tokens + options.room if options.room else script.budget_for(options.share),
+        )
         for moment in script.replay(make_viewer(trial), trial.budget):
             tally.add(moment, "")
             for name, charge in (("", moment.charge), ("full ", moment.turn.charge)):
@@ -294,8 +301,12 @@ def read_families(corpus, limit):
     return families
 
 
-def print_rows(name, make_viewer, families, share):
-    rows = {family: measure(make_viewer, scripts, share) for family, scripts in families.items()}
+def print_rows(name, make_viewer, families, options):
+    rows = {}
+    for family, scripts in families.items():
+        if options.held_out:
+            scorer.SHIPPED = options.held_out / f"{family}.npz"
+        rows[family] = measure(make_viewer, scripts, options)
     means = [mean(column) for column in zip(*(figures for figures, _ in rows.values()), strict=True)]
     for family, (figures, steps) in [*rows.items(), ("mean", (means, sum(steps for _, steps in rows.values())))]:
         print(f"{name:<28}{family:<12}", *(f"{figure:7.1f}" for figure in figures), f"{steps:7}", flush=True)
@@ -305,6 +316,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--share", type=float, default=0.33, help="room for history, as a share of each whole run")
+    parser.add_argument("--room", type=int, help="room for history in tokens, in place of --share")
+    parser.add_argument("--held-out", type=Path, metavar="DIR", help="the scorers that bench/train.py wrote there")
     parser.add_argument("--limit", type=int, help="conversations from each file")
     parser.add_argument("--only", nargs="+", choices=STRATEGIES, default=STRATEGIES)
     options = parser.parse_args()
@@ -312,6 +325,9 @@ def main():
     warnings.simplefilter("ignore")
     if not (families := read_families(options.corpus, options.limit)):
         sys.exit(f"There is no *.jsonl.gz in {options.corpus}.")
+    for family in families if options.held_out else ():
+        if not (options.held_out / f"{family}.npz").is_file():
+            sys.exit(f"There is no {family}.npz in {options.held_out}. bench/train.py --held-out writes it.")
     columns = ("lost", "broken", "over", "sent", "cost", "total", "notes", "cached", "steps")
     print(f"{METHOD}\n\n{'strategy':<28}{'family':<12}", *(f"{column:>7}" for column in columns))
     for name in options.only:
@@ -321,7 +337,7 @@ def main():
         except PackageNotFoundError:
             print(f"{package} is not installed")
         else:
-            print_rows(label, make_viewer, families, options.share)
+            print_rows(label, make_viewer, families, options)
 
 
 if __name__ == "__main__":

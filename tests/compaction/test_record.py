@@ -110,7 +110,7 @@ def test_a_line_of_code_keeps_its_indentation_and_its_parents():
 def test_a_partial_list_says_how_much_is_missing():
     rows = [{"code": f"FL{n:03}", "gate": f"G{n}x"} for n in range(300)]
     record = record_after(History().user("Look.").step("search", {}, json.dumps(rows)), 600)
-    table = record[record.index("[300]") : record.index("call noop")]
+    table = re.search(r"\[300\].*(?:\n .*)*", record)[0]
     assert table.count("FL") + sum(map(int, re.findall(r" …(\d+)", table))) == 300 > table.count("FL") > 0
 
 

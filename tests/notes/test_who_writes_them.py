@@ -105,10 +105,10 @@ def test_excerpts_prefer_what_the_notes_left_out(scene):
     for code in codes:
         scene.history.step("read", {}, f"Parcel {code} {filler(12)}")
     bare = record_of(scene.connect(summarizer=None).send().body)
-    noted = [code for code in codes if code in bare][:20]
+    noted = [code for code in codes if code in bare][:12]
     scene.notes = [" ".join(noted)]
     record = record_of(scene.connect(notes={"window": 4000}).send().body)
-    assert [record.count(code) for code in noted] == [1] * 20 and sum(code in record for code in codes) > 25
+    assert [record.count(code) for code in noted] == [1] * 12 and sum(code in record for code in codes) > 12 + 5
 
 
 def test_events_report_the_notes_own_tokens(scene):

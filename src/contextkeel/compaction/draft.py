@@ -11,7 +11,7 @@ from contextkeel.compaction.view import TOOL_TOKENS
 from contextkeel.errors import SettingsError
 from contextkeel.settings import Settings
 
-RECORD_SHARE = 0.3  # of the room, even where a large newest step takes the view past its usual fill
+RECORD_SHARE = 0.27  # of the room, even where a large newest step takes the view past its usual fill
 HEADROOM = 0.05  # of the room stays free, unless the newest step needs it
 NOTES_SHARE = 0.45  # of the record, where excerpts follow
 MINIMAL_RECORD_SHARE = 0.1

@@ -8,6 +8,8 @@ from typing import Protocol, runtime_checkable
 from contextkeel.compaction.record.values import RULE_CUES, exact_values, is_small_talk
 from contextkeel.errors import SettingsError
 
+LEAST_KEPT, MOST_KEPT = 0.1, 0.45  # of what a cut leaves, for the newest steps as they are
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -57,7 +59,7 @@ class Record:
 
     def plan(self, steps: Sequence[Step], room: int, keep_rounds: int | None) -> Plan:
         # In a small room a whole step would take the place of most values. In a large one, edits quote from it.
-        share = min(0.45, 0.1 + room / 50_000)
+        share = min(MOST_KEPT, LEAST_KEPT + room / 50_000)
         return Plan(first_kept=newest(steps, share * room, keep_rounds), excerpts=True, notes=True)
 
 

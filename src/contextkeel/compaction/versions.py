@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.pieces import named_path
@@ -10,9 +11,10 @@ from contextkeel.compaction.pieces import named_path
 FEWEST_SHARED_LINES = 5
 SHARED_BY_INJECTED, SHARED_BY_TYPED = 0.5, 0.9  # of the lines; users fill in one form again with other values
 FEWEST_OWN_LINES = 3  # fewer are a preamble, or a rule that was edited
-RECURS = 4
+RECURS, RECURS_IN_A_ROW = 4, 12
 SHORTEST_TYPED = 200  # characters; a second "yes" answers another question
 _NUMBER = re.compile(r"\b\d+\b")
+_COUNT = re.compile(r"\b\d{1,6}\b")
 _TAG_ALONE = re.compile(r"</?[^<>]*>")
 
 
@@ -25,10 +27,10 @@ def replacements(passages: Sequence[Passage]) -> dict[Passage, Passage]:
     """The newest version of each passage that has one. A passage that is replaced only in part is abridged."""
     forms = Counter(without_numbers(passage.text) for passage in passages if passage.origin == "client")
     newest: dict[object, Passage] = {}  # by text, by the path that it is about, and by each of its lines
-    replaced: dict[Passage, Passage] = {}
+    replaced = dict(_prods([passage for passage in passages if passage.origin == "speaker"]))
     for passage in reversed(passages):
         text, is_typed = passage.text, passage.origin == "speaker"
-        if is_typed and len(text) < SHORTEST_TYPED:
+        if passage in replaced or (is_typed and len(text) < SHORTEST_TYPED):
             continue
         path = None if is_typed else named_path(text)
         form = without_numbers(text)
@@ -41,6 +43,18 @@ def replacements(passages: Sequence[Passage]) -> dict[Passage, Passage]:
         else:
             newest |= {name: passage for name in (*names, *lines) if name not in newest}
     return replaced
+
+
+def _prods(typed: list[Passage]) -> Iterator[tuple[Passage, Passage]]:
+    """A framework answers every reply with the same words, and may count its steps in them."""
+
+    def form(passage: Passage) -> str:
+        return _COUNT.sub(lambda number: "0" if int(number[0]) <= passage.index else number[0], passage.text)
+
+    for _, run in groupby(typed, key=form):
+        *older, newest = run
+        if len(older) >= RECURS_IN_A_ROW:
+            yield from ((passage, newest) for passage in older)
 
 
 def _heading(text: str, path: str) -> str:

@@ -14,7 +14,8 @@ from contextkeel.compaction.record.selection import Selection
 # Shares of the record, in the order in which they are taken. Most go unused, and the scorer has what is left.
 USERS_WORDS, LEAST_USERS_WORDS, PROPOSAL, SURPRISES, NAMED_BY_USER = 0.35, 0.15, 0.25, 0.12, 0.5
 # These grow with the record. A small one has room for little but values.
-ACTIONS, NEWEST_CONCLUSIONS, LOADED, CONCLUSIONS, REMARKS, FINDINGS = 0.08, 0.08, 0.25, 0.2, 0.06, 0.06
+ACTIONS, NEWEST_CONCLUSIONS, LOADED, CONCLUSIONS, REMARKS, FINDINGS = 0.08, 0.08, 0.35, 0.2, 0.06, 0.15
+DRAFT, DRAFT_STEPS = 0.8, 3
 SMALLEST_SHARE = 0.06
 GIST = 110  # tokens of an older conclusion
 LONG_MESSAGE, SHORT_RESULT = 0.06, 200  # of the record; tokens
@@ -44,6 +45,7 @@ class Essentials:
         self._take_users_words()
         answered = [page for page, pair in enumerate(pairwise(book.page_voice.tolist())) if pair == (ASSISTANT, USER)]
         take((book.rows_of(page) for page in answered[-1:] if self._selection.is_open[page]), PROPOSAL * tokens)
+        take(self._draft(), DRAFT * tokens)
         take(self._surprises(), SURPRISES * tokens, skips=True)
         take(self._named_by_user(), NAMED_BY_USER * tokens, skips=True)
         spoken = [page for page in self._open if book.page_voice[page] == ASSISTANT]
@@ -61,11 +63,21 @@ class Essentials:
         """The oldest give way first, so that none outlives its retraction. Only routine lines go before their turn."""
         book, selection = self._book, self._selection
         pages = [page for page in self._open if book.page_voice[page] == USER]
-        if sum(selection.cost(book.rows_of(page)) for page in pages) <= USERS_WORDS * self._tokens:
-            selection.take_in_order(map(book.rows_of, pages), self._tokens)
-            return
+        telling = self._without_routine(pages)
+        for chosen in (pages, telling):
+            if sum(selection.cost(book.rows_of(page)) for page in chosen) <= USERS_WORDS * self._tokens:
+                selection.take_in_order(map(book.rows_of, chosen), self._tokens)
+                return
         share = LEAST_USERS_WORDS + (USERS_WORDS - LEAST_USERS_WORDS) * self._roominess
-        selection.take_in_order(map(self._abridged, self._without_routine(pages)), share * self._tokens)
+        selection.take_in_order(map(self._abridged, telling), share * self._tokens)
+
+    def _draft(self) -> Iterator[Sequence[int]]:
+        """The query or script that was just written. The next call is often a new version of it."""
+        book = self._book
+        written = [page for page in range(len(book.pages)) if book.pages[page].first == 2][-1:]
+        for page in written:
+            if self._selection.is_open[page] and book.page_age[page] <= DRAFT_STEPS:
+                yield [book.page_start[page] + 1]
 
     def _remarks(self, pages: list[int]) -> Iterator[Sequence[int]]:
         return map(self._abridged, self._without_routine([page for page in pages if not self._ends_turn(page)]))
@@ -93,7 +105,10 @@ class Essentials:
         rows, most = self._book.rows_of(page), most or max(80, LONG_MESSAGE * self._tokens)
         sizes = self._book.row_tokens[rows.start : rows.stop]
         is_kept = (np.cumsum(sizes) <= 0.6 * most) | (np.cumsum(sizes[::-1])[::-1] <= 0.4 * most)
-        return rows if sizes.sum() <= most else [rows[1], *(rows.start + np.flatnonzero(is_kept)).tolist()]
+        if sizes.sum() <= most:
+            return rows
+        telling = [row for row in rows[1:] if not self._selection.needs.is_decoration(row)]
+        return [row for row in telling if row == telling[0] or is_kept[row - rows.start]]
 
     def _ends_turn(self, page: int) -> bool:
         following = self._book.passages[page + 1 : page + 2]

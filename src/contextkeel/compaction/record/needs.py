@@ -9,7 +9,7 @@ from itertools import repeat
 import numpy as np
 
 from contextkeel.compaction.record.book import RESULT, USER, Book
-from contextkeel.compaction.record.outcomes import Outcomes
+from contextkeel.compaction.record.outcomes import Outcomes, is_decoration
 
 MOST_NEWER_ROWS = 12
 MOST_LINES_WITH_A_WORD = 4  # a word that the user writes more often does not tie two lines together
@@ -21,6 +21,7 @@ class Needs:
     def __init__(self, book: Book, whole: Collection[int]) -> None:
         self.shown: set[int] = set()
         self.outcomes = Outcomes(book)
+        self._stamps = self.outcomes.stamps()
         self._book, self._whole = book, whole
         self._pages: list[int] = book.row_page.tolist()
         self._parents: list[int] = book.row_parent.tolist()
@@ -33,7 +34,7 @@ class Needs:
 
     def of(self, *wanted: int) -> list[int]:
         """These rows and all that they need, as far as not yet shown."""
-        rows = [row for row in wanted if row not in self.shown]
+        rows = [row for row in wanted if row not in self.shown and row not in self._stamps]
         found = set(rows)
         for row in rows:
             for needed in self._direct(row):
@@ -64,7 +65,17 @@ class Needs:
             is_call = self._book.page_voice[page] == RESULT
             return [start + place for place in self.outcomes.of(page)] if is_call else []
         newer = () if self.is_repeated(row) else self._outdated(page).get(row, ())
-        return [self._parents[row], *newer, *self.later_words(row), *self._replacing(row)]
+        return [self._parent(row), *newer, *self.later_words(row), *self._replacing(row)]
+
+    def _parent(self, row: int) -> int:
+        """A fence, a rule or a bare line number explains nothing."""
+        parent = self._parents[row]
+        while self._book.row_is_text[parent] and self.is_decoration(parent):
+            parent = self._parents[parent]
+        return parent
+
+    def is_decoration(self, row: int) -> bool:
+        return bool((text := self._text(row)) and is_decoration(text))
 
     def _replacing(self, row: int) -> Iterator[int]:
         """The call that quoted this line, as an edit does, stands with it."""

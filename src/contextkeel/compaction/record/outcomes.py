@@ -3,12 +3,16 @@
 import re
 from collections import Counter, defaultdict
 
+import numpy as np
+
 from contextkeel.compaction.outlines.rows import ERROR
-from contextkeel.compaction.record.book import Book
+from contextkeel.compaction.record.book import RESULT, Book
 from contextkeel.compaction.record.pages import EDGE_ROWS
 
 FEWEST_RESULTS = 3
+FEWEST_STAMPS, USED_BY_CHANCE = 12, 0.05
 SHORT_PROSE, SHORT_DATA = 500, 160  # characters
+is_decoration = re.compile(r"\s*(?:[-=*_~#`{}\s]*|\d+[\t→]?|(?:```|~~~)\w+)").fullmatch
 _CODE = re.compile(r"-?\d{1,3}")
 
 
@@ -47,7 +51,22 @@ class Outcomes:
         errors = [row for row in (*own[:2], *body[:-3:-1]) if ERROR.search(rows[row].text, 0, 60)][:1]
         last = body[-1:] if self._book.passages[number].failed else ()
         is_usual = statuses or (is_data and (wrapping or len(body) > 4))
-        return [*statuses, *errors, *last, *own[: not is_usual]]
+        telling = [row for row in own if not is_decoration(rows[row].text)]
+        return [*statuses, *errors, *last, *telling[: not is_usual]]
+
+    def stamps(self) -> set[int]:
+        """Rows of the book with a serial number or a time that a tool puts on every result, and that nobody uses."""
+        book, by_form = self._book, defaultdict[tuple[int, str], list[int]](list)
+        is_used = book.term_is_exact & (book.by_term((book.mention_voice != RESULT) * 1.0) > 0)
+        is_used &= ~book.term_has_digit | (book.term_traits[:, 2] > 0.5)  # short numbers are everywhere
+        has_use = book.by_row(is_used[book.mention_term] * 1.0) > 0
+        for number, page in enumerate(book.pages):
+            for row, (form, values) in page.edge_forms.items():
+                is_line = not page.rows[row].joint
+                if values and is_line and self.is_wrapping(number, row) and not self._tells_status(number, row):
+                    by_form[book.page_tool[number], form].append(int(book.page_start[number]) + row)
+        forms = (rows for rows in by_form.values() if len(rows) >= FEWEST_STAMPS)
+        return {row for rows in forms if np.mean(has_use[rows]) <= USED_BY_CHANCE for row in rows}
 
     def is_wrapping(self, number: int, row: int) -> bool:
         tool, (form, _) = int(self._book.page_tool[number]), self._book.pages[number].edge_forms.get(row, ("", []))

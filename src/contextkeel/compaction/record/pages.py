@@ -161,7 +161,7 @@ def _result_rows(passage: Passage, text: str) -> tuple[list[Row], int, str]:
         if body and body[0].subjects and f"({body[0].text.strip()})" in heading:
             body[0] = body[0]._replace(text="", joint=" ", rivals=0)  # the record's id is the call's own argument
         return rows + body, len(rows), ""
-    result = "".join((row.joint or " ") + row.text.strip() for row in body) or " (empty)"
+    result = "".join(((n and row.joint) or " ") + row.text.strip() for n, row in enumerate(body)) or " (empty)"
     subjects = ("", *chain.from_iterable(row.subjects for row in body))
     return (
         [row._replace(text=row.text + result, subjects=() if row.joint else subjects) for row in rows],
