@@ -175,3 +175,8 @@ def test_the_output_settings_of_a_system_message_outlast_a_cut():
     messages = Keel(budget=2000).fit(history.work(40).request).request["messages"]
     assert messages[1] == {"role": "system", "content": [], "output_config": {"effort": "low"}}
     assert "The shell is zsh." in text_of(messages[0])
+
+
+def test_a_request_that_repeats_an_element_stays_word_for_word():
+    request = "Answer in this form:\n" + "<think>your thoughts</think>\n<act>a call</act>\n" * 3 + "What is due?"
+    assert request in text_of(fit(Keel(budget=2000), History().user(request).work(40)))

@@ -197,3 +197,11 @@ def test_a_fence_or_a_rule_is_never_all_that_is_shown_of_a_text(line, budget):
     record = record_of(fit(Keel(budget=budget), history))
     texts = re.findall(r"(?m)(?:→|^assistant:)(.*(?:\n .*)*)", record)
     assert texts and all(re.search(r"[a-z]{4}", text.replace("python", "")) for text in texts if line[:3] in text)
+
+
+def test_the_numbers_of_what_was_created_are_not_taken_for_a_wrapper():
+    history = History().user("Open a ticket for each, then list them.")
+    for n in range(15):
+        history.step("create", {"title": filler(3, n)}, f"Created ticket TK-{n + 4100}, {filler(20)}\nPriority 2")
+    text = shown(history.work(12, 600), 6000)
+    assert all(f"TK-{n + 4100}" in text for n in range(15))

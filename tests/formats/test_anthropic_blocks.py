@@ -109,7 +109,8 @@ def test_search_results_are_shortened_and_recorded_as_text():
     history = begun().step("search", {}, found)
     shortened = text_of(view_of(history, 5000, results={"search": Shorten(max_tokens=100)}))
     assert "ZX-4471" in shortened and len(shortened) < 1000
-    assert all(value in record_of(view_of(history.work(30))) for value in ("ZX-4471", "kb.example/7"))
+    record = record_of(view_of(history.work(30)))
+    assert "ZX-4471" in record and "kb.example/7" in record
 
 
 def test_shortening_a_result_keeps_its_other_blocks():

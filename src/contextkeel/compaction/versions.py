@@ -38,7 +38,8 @@ def replacements(passages: Sequence[Passage]) -> dict[Passage, Passage]:
         names += [(passage.speaker, passage.origin, _heading(text, path))] if path else []
         lines = [(passage.speaker, "line", line.strip()) for line in text.split("\n")]
         newer = next((newest[name] for name in names if name in newest), None)
-        if newer := newer or _covering(passage, path, [newest.get(line) for line in lines]):
+        newer = newer or _covering(passage, path, [newest.get(line) for line in lines])
+        if newer and newer.index != passage.index:  # one message may well say a thing twice
             replaced[passage] = newer
         else:
             newest |= {name: passage for name in (*names, *lines) if name not in newest}

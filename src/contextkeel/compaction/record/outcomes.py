@@ -55,17 +55,21 @@ class Outcomes:
         return [*statuses, *errors, *last, *telling[: not is_usual]]
 
     def stamps(self) -> set[int]:
-        """Rows of the book with a serial number or a time that a tool puts on every result, and that nobody uses."""
+        """Rows of the book with a serial number or a time that nobody uses, and that a tool puts beside the status of
+        longer results. Without those it may be what the call was made for, such as a new ticket's number."""
         book, by_form = self._book, defaultdict[tuple[int, str], list[int]](list)
         is_used = book.term_is_exact & (book.by_term((book.mention_voice != RESULT) * 1.0) > 0)
         is_used &= ~book.term_has_digit | (book.term_traits[:, 2] > 0.5)  # short numbers are everywhere
-        has_use = book.by_row(is_used[book.mention_term] * 1.0) > 0
+        has_use, around_more = book.by_row(is_used[book.mention_term] * 1.0) > 0, Counter[tuple[int, str]]()
         for number, page in enumerate(book.pages):
-            for row, (form, values) in page.edge_forms.items():
-                is_line = not page.rows[row].joint
-                if values and is_line and self.is_wrapping(number, row) and not self._tells_status(number, row):
-                    by_form[book.page_tool[number], form].append(int(book.page_start[number]) + row)
-        forms = (rows for rows in by_form.values() if len(rows) >= FEWEST_STAMPS)
+            wrapping = [row for row in page.edge_forms if not page.rows[row].joint and self.is_wrapping(number, row)]
+            others = [row for row in wrapping if not self._tells_status(number, row)]
+            for row in others:
+                form, values = page.edge_forms[row]
+                if values:
+                    by_form[key := (book.page_tool[number], form)].append(int(book.page_start[number]) + row)
+                    around_more[key] += len(others) < len(wrapping) and len(page.rows) > 2 * EDGE_ROWS
+        forms = (by_form[key] for key, pages in around_more.items() if pages >= FEWEST_STAMPS)
         return {row for rows in forms if np.mean(has_use[rows]) <= USED_BY_CHANCE for row in rows}
 
     def is_wrapping(self, number: int, row: int) -> bool:
