@@ -12,6 +12,7 @@ from contextkeel.errors import SettingsError
 from contextkeel.settings import Settings
 
 RECORD_SHARE = 0.27  # of the room, even where a large newest step takes the view past its usual fill
+LARGE_ROOM, LARGE_ROOM_THRIFT = 40_000, 0.04  # a large room is left a little emptier: each cut rewrites so much
 HEADROOM = 0.05  # of the room stays free, unless the newest step needs it
 NOTES_SHARE = 0.45  # of the record, where excerpts follow
 MINIMAL_RECORD_SHARE = 0.1
@@ -110,7 +111,8 @@ def _room(conversation: Conversation, cut_target: CutTarget, squeeze: int) -> Ro
 
 def _record_tokens(cut_index: CutIndex, cut_target: CutTarget, room: Room, layout: Layout) -> float:
     quotes = cut_index.quotes_tokens(layout.quoted)
-    tokens = max(FILL * room.tokens - layout.tail_tokens, RECORD_SHARE * room.tokens)
+    fill = FILL - LARGE_ROOM_THRIFT * min(1, room.tokens / LARGE_ROOM)
+    tokens = max(fill * room.tokens - layout.tail_tokens, RECORD_SHARE * room.tokens)
     if cut_target.minimal:
         tokens = quotes + MINIMAL_RECORD_SHARE * room.tokens
     elif cut_target.by_rounds:  # the point is a smaller bill, however much room there is

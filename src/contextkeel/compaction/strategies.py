@@ -8,7 +8,7 @@ from typing import Protocol, runtime_checkable
 from contextkeel.compaction.record.values import RULE_CUES, exact_values, is_small_talk
 from contextkeel.errors import SettingsError
 
-LEAST_KEPT, MOST_KEPT = 0.1, 0.45  # of what a cut leaves, for the newest steps as they are
+LEAST_KEPT, MOST_KEPT = 0.1, 0.4  # of what a cut leaves, for the newest steps as they are
 
 
 @dataclass(frozen=True, slots=True)

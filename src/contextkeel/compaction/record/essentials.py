@@ -14,7 +14,8 @@ from contextkeel.compaction.record.selection import Selection
 # Shares of the record, in the order in which they are taken. Most go unused, and the scorer has what is left.
 USERS_WORDS, LEAST_USERS_WORDS, PROPOSAL, SURPRISES, NAMED_BY_USER = 0.35, 0.15, 0.25, 0.12, 0.5
 # These grow with the record. A small one has room for little but values.
-ACTIONS, NEWEST_CONCLUSIONS, LOADED, CONCLUSIONS, REMARKS, FINDINGS = 0.08, 0.08, 0.35, 0.2, 0.06, 0.15
+ACTIONS, NEWEST_CONCLUSIONS, LOADED, CONCLUSIONS, REMARKS = 0.08, 0.08, 0.3, 0.2, 0.06
+FINDINGS, FINDINGS_OF_A_READER = 0.03, 0.15  # an agent that writes no file or script is there to find things out
 DRAFT, DRAFT_STEPS = 0.8, 3
 SMALLEST_SHARE = 0.06
 GIST = 110  # tokens of an older conclusion
@@ -53,11 +54,12 @@ class Essentials:
         take(self._actions(), max(SMALLEST_SHARE, ACTIONS * self._roominess) * tokens, skips=True)
         take(map(self._abridged, conclusions), max(SMALLEST_SHARE, NEWEST_CONCLUSIONS * self._roominess) * tokens)
         if tokens := tokens * self._roominess:
-            take(self._loaded(request), LOADED * tokens, skips=True)
+            take(self._loaded(request), LOADED * min(self._tokens, 2 * tokens), skips=True)
             most = max(GIST, CONCLUSIONS * tokens / max(1, len(conclusions)))
             take((self._abridged(page, most) for page in conclusions), CONCLUSIONS * tokens)
             take(self._remarks(spoken), REMARKS * tokens)
-            take(self._findings(request), FINDINGS * tokens, skips=True)
+            share = FINDINGS if len(book.quoting_page) else FINDINGS_OF_A_READER
+            take(self._findings(request), share * tokens, skips=True)
 
     def _take_users_words(self) -> None:
         """The oldest give way first, so that none outlives its retraction. Only routine lines go before their turn."""
