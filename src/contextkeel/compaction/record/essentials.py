@@ -66,7 +66,7 @@ class Essentials:
         book, selection = self._book, self._selection
         pages = [page for page in self._open if book.page_voice[page] == USER]
         telling = self._without_routine(pages)
-        for chosen in (pages, telling):
+        for chosen in (pages, telling) if 2 * len(telling) < len(pages) else (pages,):
             if sum(selection.cost(book.rows_of(page)) for page in chosen) <= USERS_WORDS * self._tokens:
                 selection.take_in_order(map(book.rows_of, chosen), self._tokens)
                 return
@@ -78,7 +78,11 @@ class Essentials:
         book = self._book
         written = [page for page in range(len(book.pages)) if book.pages[page].first == 2][-1:]
         for page in written:
-            if self._selection.is_open[page] and book.page_age[page] <= DRAFT_STEPS:
+            if (
+                self._selection.is_open[page]
+                and book.page_age[page] <= DRAFT_STEPS
+                and len(book.pages[page].quoted_lines)
+            ):
                 yield [book.page_start[page] + 1]
 
     def _remarks(self, pages: list[int]) -> Iterator[Sequence[int]]:
