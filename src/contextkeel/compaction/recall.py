@@ -9,12 +9,15 @@ from contextkeel.compaction.outlines.embedded import parse_json
 from contextkeel.compaction.outlines.oneline import inline
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.record.frame import call_line
-from contextkeel.compaction.search import as_written, best_matches
+from contextkeel.compaction.search import Index, Match, as_written
 from contextkeel.memo import Memo
 from contextkeel.profiles.counting import count, fitting_prefix
 
 LARGEST_PAGE, SMALLEST_PAGE = 2000, 100
-CONTEXT_CHARACTERS = 160
+LONGEST_REACH = 400  # characters by which a snippet may grow at each end, to hold its whole row
+SPEECH_WEIGHT = 1.25  # what was said is asked for more often than any one line of a result
+MOST_MATCHES = 200
+NEIGHBOURS = 30  # characters
 LONGEST_QUERY = 2000
 MOST_CHARACTERS_PER_TOKEN = 8
 _HANDLE = re.compile(r"m(\d{1,9})(?:-m?(\d{1,9})|[rhc]\d{1,9}a?)?")
@@ -120,24 +123,35 @@ def _page_starts(text: str, tokens: int) -> list[int]:
 def _search(query: str, passages: list[Passage], page: int, tokens: int) -> str:
     sources = [(passage, False) for passage in passages] + [(passage, True) for passage in passages if passage.call]
     sources.sort(key=lambda source: source[0].index)
-    texts = [as_written(p.call.arguments if p.call and is_call else p.text) for p, is_call in sources]
-    matches, total = best_matches(as_written(query), texts)
+    index = Index([p.call.arguments if p.call and is_call else p.text for p, is_call in sources])
+    matches = index.search(as_written(query), [1 if p.speaker == "tool" else SPEECH_WEIGHT for p, _ in sources])
     if not matches:
         return f"Nothing earlier matches {query[:200]!r}."
-    margin, spare = min(CONTEXT_CHARACTERS, tokens // 3), 0
-    pages: list[dict[tuple[int, int], str]] = []
-    for number, start, stop in matches:
-        (passage, is_call), text = sources[number], texts[number]
-        start, stop = max(0, start - margin), stop + margin
-        snippet = "…" * (start > 0) + " ".join(text[start:stop].splitlines()) + "…" * (stop < len(text))
-        line = f"{_origin(passage, is_call)} {snippet}"
-        if (spare := spare - count(line) - 1) < 0:
+    pages, seen, spare = list[dict[int, str]](), set[tuple[str, str]](), 0
+    for match in matches[:MOST_MATCHES]:
+        (passage, is_call), snippet = sources[match.text], _snippet(index, match, tokens)
+        if (said := (_speaker(passage, whole=False), snippet)) in seen:
+            continue
+        seen.add(said)
+        size = count(line := f"{_origin(passage, is_call)} {snippet}") + 1
+        if (spare := spare - size) < 0:
             pages.append({})
-            spare = tokens - count(line)
-        pages[-1][number, start] = line
+            spare = tokens - size
+            if len(pages) > page > 0:
+                break
+        pages[-1][match.stretch] = line
     if not 1 <= page <= len(pages):
         return f"The matches have pages 1 to {len(pages)}."
     lines = pages[page - 1]
     more = f" Page {page + 1} has more." * (page < len(pages))
-    heading = f"{len(lines)} of {total} matches, oldest first {_CAUTION}. Read one by its handle.{more}"
+    heading = f"{len(lines)} of {len(matches)} matches, oldest first {_CAUTION}. Read one by its handle.{more}"
     return "\n".join([heading, *(lines[key] for key in sorted(lines))])
+
+
+def _snippet(index: Index, match: Match, tokens: int) -> str:
+    start, stop = match.start, match.stop
+    if match.focus:  # with its neighbours, and on a small page with little else
+        margin = tokens // 3
+        start, stop = max(start, match.focus[0] - margin), min(stop, match.focus[1] + margin)
+        start, stop = max(0, min(start, match.focus[0] - NEIGHBOURS)), max(stop, match.focus[1] + NEIGHBOURS)
+    return index.sources[match.text].snippet(start, stop, min(LONGEST_REACH, tokens // 2))

@@ -7,6 +7,7 @@ from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut_store import prefix_keys
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
 from contextkeel.compaction.passages import Passage, find_passages
+from contextkeel.compaction.search import forget_texts
 from contextkeel.compaction.shorten import keep_start, shorten
 from contextkeel.compaction.shorten.data import keep_fields
 from contextkeel.compaction.spans import find_spans
@@ -75,6 +76,7 @@ class Rewrites:
 
     def clear(self) -> None:
         self._known.clear()
+        forget_texts()
 
 
 def _is_placeholder(passage: Passage) -> bool:

@@ -37,13 +37,14 @@ _OPENS_DATA = re.compile(r"\s*[\[{]")
 _OPENS_REPR = re.compile(r"\s*(?:[\[{]|\w+=\S|[A-Z][\w.]*\(\w+=)")
 _REPR_TOKEN = re.compile(
     r"""(?P<string>'[^'\\]*+(?>(?:\\.[^'\\]*+)*)'|"[^"\\]*+(?>(?:\\.[^"\\]*+)*)")"""
-    r"""|(?P<call>[\w.]++\((?>[^()\[\]{}='"\n]++|'[^'\\\n]{0,80}+')*+\))"""  # as Decimal('1.5'): one value
+    r"""|(?P<call>[\w.]++\((?>(?:[^()\[\]{}='"\n]++|'[^'\\\n]{0,80}+')*)\))"""  # as Decimal('1.5'): one value
     r"|(?P<open>[\w.]*+\(|[\[{])|(?P<close>,?[)\]}])|(?P<key>(?:,?\s)?\w++=)"
     r"|(?P<word><[^<>]*+>|[\w.+-]++)|(?P<unclosed>['\"](?s:.*))"
 )
 _WORDS = {"None": "null", "True": "true", "False": "false"}
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?")
 _KEY_NEXT = re.compile(r"\w+=")
+_BACKSLASH = re.compile(r"""(\\(?:[\\'"abfnrtvxuUN0-3]|[4-7](?![0-7]{2})))|\\""")  # a stray one stays
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})")
 
 
@@ -84,7 +85,8 @@ def _parse_repr(text: str) -> Any:
         token = match.group()
         match match.lastgroup:
             case "string":
-                return json.dumps(token[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape"))
+                escaped = _BACKSLASH.sub(lambda found: found[1] or "\\\\", token[1:-1])
+                return json.dumps(escaped.encode("latin-1", "backslashreplace").decode("unicode_escape"))
             case "open":
                 is_object = token == "{" or (token != "[" and _KEY_NEXT.match(match.string, match.end()))
                 name = token[:-1]
@@ -103,7 +105,7 @@ def _parse_repr(text: str) -> Any:
 
     try:
         return _parse_exactly(_REPR_TOKEN.sub(to_token, f"({text})" if _KEY_NEXT.match(text) else text))
-    except (IndexError, UnicodeError, DeprecationWarning):
+    except (IndexError, UnicodeError):
         return None
 
 
