@@ -134,3 +134,49 @@ def test_gaps_mention_recall_only_when_the_tool_is_there(format):
 def test_another_tools_copy_of_the_placeholder_is_left_alone(format):
     history = History(format).user("Secret S-1.").step("fetch", {"query": "Secret"}, recall())
     assert fit(Keel(budget=900), history) == history.request
+
+
+def searched(format, result, query):
+    history = History(format).with_tools("recall").user("Go.").step("read", {}, result).work(30)
+    return ask(Keel(budget=2500), history, query=query)
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("Both deliveries were cancelled.", "delivery cancel"),
+        ("We are migrating on Friday.", "When is the migration?"),
+        ("func parseRetryHeaders() {}", "retry header"),
+        ("Meet at the Café Müller.", "cafe muller"),
+    ],
+)
+def test_another_form_of_a_word_is_found(format, text, query):
+    assert text in searched(format, f"{filler(200)}\n{text}\n{filler(200, 1)}", query)
+
+
+def test_a_rare_word_outranks_common_ones(format):
+    lines = [f"the order status of {filler(40, n)}" for n in range(200)]
+    lines[70] += " gondola"
+    assert "gondola" in searched(format, "\n".join(lines), "What is the status of the order with gondolas?")
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " | "])
+def test_a_row_comes_with_its_id_and_its_column_names(format, separator):
+    rows = [("sku", "note", "colour"), *((f"K-{n}", filler(30, n), "teal" if n == 150 else "red") for n in range(300))]
+    found = searched(format, "\n".join(["Stock:", *map(separator.join, rows)]), "teal")
+    assert separator.join(rows[0]) in found and separator.join(rows[151]) in found
+
+
+@pytest.mark.parametrize("write", [json.dumps, repr, lambda data: json.dumps(data, indent=2)])
+def test_a_field_of_a_long_record_comes_with_the_records_id(format, write):
+    orders = [
+        {"kind": "order", "note": filler(200, n), "order_id": f"W{n}", "more": filler(200), "item": {"size": f"s{n}z"}}
+        for n in range(20)
+    ]
+    assert "W13" in searched(format, write({"orders": orders}), "s13z")
+
+
+def test_a_line_of_code_comes_with_its_neighbours(format):
+    lines = [f"    value_{n} = compute({n})" for n in range(300)]
+    found = searched(format, "\n".join(lines), "value_150")
+    assert all(line.strip() in found for line in lines[149:152])

@@ -32,6 +32,8 @@ class Cut(msgspec.Struct, kw_only=True, frozen=True):
     notes_cover: int = 0
     notes_saw: frozenset[int] = frozenset()  # the marks of the prompt that their writer read
     unsteady: int = 0  # how many of its last messages the client is known to rewrite
+    spare: int = 0  # the tokens that it left free, by which the additions to its views are sized
+    adds_matches: bool = False
 
     def covering(self, at_least: int) -> "Cut":
         return msgspec.structs.replace(self, covers=max(self.covers, at_least))

@@ -5,6 +5,8 @@ import math
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.draft import CutTarget, Draft, draw_up
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from contextkeel.compaction.record.compose import Excerpts
 
 TRIES = 6
+MOST_BYTES_PER_TOKEN = 12
 
 
 class Cutter:
@@ -84,7 +87,8 @@ class Cutter:
             view = build_view(conversation, cut)
             excess = view.tokens - cut_target.tokens
             if excess <= 0 and view.size_bytes <= cut_target.size_bytes:
-                return cut, draft.layout
+                spare = int(min(-excess, (cut_target.size_bytes - view.size_bytes) / MOST_BYTES_PER_TOKEN))
+                return msgspec.structs.replace(cut, spare=spare, adds_matches=self._settings.recall), draft.layout
             squeeze += max(excess, 8 << attempt) if excess > 0 else draft.room.tokens // 3
         if excess > 0:
             raise _too_many_tokens(draft.cut_index, cut_target, view.tokens)

@@ -127,25 +127,27 @@ def _search(query: str, passages: list[Passage], page: int, tokens: int) -> str:
     matches = index.search(as_written(query), [1 if p.speaker == "tool" else SPEECH_WEIGHT for p, _ in sources])
     if not matches:
         return f"Nothing earlier matches {query[:200]!r}."
-    pages, seen, spare = list[dict[int, str]](), set[tuple[str, str]](), 0
+    pages, seen, spare = list[dict[str, dict[int, str]]](), set[tuple[str, str]](), 0
     for match in matches[:MOST_MATCHES]:
         (passage, is_call), snippet = sources[match.text], _snippet(index, match, tokens)
         if (said := (_speaker(passage, whole=False), snippet)) in seen:
             continue
         seen.add(said)
-        size = count(line := f"{_origin(passage, is_call)} {snippet}") + 1
-        if (spare := spare - size) < 0:
+        origin = _origin(passage, is_call)
+        if (spare := spare - count(snippet) - 1 - (0 if pages and origin in pages[-1] else count(origin))) < 0:
             pages.append({})
-            spare = tokens - size
+            spare = tokens - count(snippet) - count(origin)
             if len(pages) > page > 0:
                 break
-        pages[-1][match.stretch] = line
+        pages[-1].setdefault(origin, {})[match.stretch] = snippet
     if not 1 <= page <= len(pages):
         return f"The matches have pages 1 to {len(pages)}."
-    lines = pages[page - 1]
+    found = sorted(pages[page - 1].items(), key=lambda item: min(item[1]))
+    lines = [f"{origin} " + "\n ".join(snippets[key] for key in sorted(snippets)) for origin, snippets in found]
+    shown = sum(len(snippets) for _, snippets in found)
     more = f" Page {page + 1} has more." * (page < len(pages))
-    heading = f"{len(lines)} of {len(matches)} matches, oldest first {_CAUTION}. Read one by its handle.{more}"
-    return "\n".join([heading, *(lines[key] for key in sorted(lines))])
+    heading = f"{shown} of {len(matches)} matches, oldest first {_CAUTION}. Read one by its handle.{more}"
+    return "\n".join([heading, *lines])
 
 
 def _snippet(index: Index, match: Match, tokens: int) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from contextkeel.compaction import recall
+from contextkeel.compaction.additions import forget_additions
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut_store import prefix_keys
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
@@ -77,6 +78,7 @@ class Rewrites:
     def clear(self) -> None:
         self._known.clear()
         forget_texts()
+        forget_additions()
 
 
 def _is_placeholder(passage: Passage) -> bool:

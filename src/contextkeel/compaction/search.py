@@ -17,7 +17,7 @@ from contextkeel.memo import Memo
 
 REMEMBERED_CHARACTERS = 12_000_000
 MOST_TERMS, MOST_EXACT_HITS = 32, 5000
-SATURATION, LENGTH_EFFECT = 1.2, 0.5  # BM25's k1 and b
+SATURATION, LENGTH_EFFECT = 1.2, 0.75  # BM25's k1 and b
 CONTEXT_SHARE = 0.3  # for a term that stands elsewhere in the same text
 REPEAT_SHARE = 0.8  # for each better stretch of the same text, so that one long text does not fill a page
 _WHOLE_VALUE, _WHOLE_QUERY = 1e6, 1e3  # either outranks any mix of single terms
@@ -71,6 +71,10 @@ class Index:
         """How often each stretch has it."""
         found = re.finditer(f" {re.escape(word)}(?= )", self._words)
         return Counter([bisect_right(self._offsets, match.start()) - 1 for match in found])
+
+    def spread(self) -> Counter[str]:
+        """How many stretches have each word."""
+        return Counter(word for text in self._texts for words in text.words for word in set(words.split()))
 
     def rarity(self, stretches: int) -> float:
         return log(1 + (len(self.owners) - stretches + 0.5) / (stretches + 0.5))

@@ -27,7 +27,7 @@ class Source:
         self.text = text
 
     def snippet(self, start: int, stop: int, reach: int) -> str:
-        """On one line. Each end moves out by up to `reach` characters, to that of its record or line."""
+        """Later lines are indented. Each end moves out by up to `reach` characters, to that of its record or line."""
         text, stop = self.text, min(stop, len(self.text))
         around = [*self._around(start), *self._around(stop - 1)]
         whole = [record for record in around if start - record.start <= reach and record.stop - stop <= reach]
@@ -39,7 +39,7 @@ class Source:
         names = [name for record in around for name in record.names] or self._column_names(start, stop)
         outside = [(a, b) for a, b in names if (b <= start or a >= stop) and b - a <= max(reach, 80)]
         spans = sorted({(start, stop), *outside})
-        shown = " … ".join(" ⏎ ".join(text[a:b].strip().splitlines()) for a, b in spans)
+        shown = " … ".join("\n ".join(filter(None, map(str.rstrip, text[a:b].strip().splitlines()))) for a, b in spans)
         return "…" * (spans[0][0] > 0) + shown + "…" * (spans[-1][1] < len(text.rstrip()))
 
     def _around(self, position: int) -> list[_Record]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, repeat
 
+from contextkeel.compaction.additions import with_additions
 from contextkeel.compaction.conversation import Conversation, MessageStats, tokens_of, weightless
 from contextkeel.compaction.cut import Cut, Recalled
 from contextkeel.compaction.offer import fingerprint, schema_for
@@ -83,7 +84,7 @@ def build_view(conversation: Conversation, cut: Cut | None, stop: int | None = N
     view = View(conversation, cut)
     start = cut.start if cut else conversation.head
     spans = find_spans(conversation.stats[:stop], start, conversation.format)
-    edited = _edits(conversation, cut) if cut else {}
+    edited = with_additions(conversation, cut, _edits(conversation, cut)) if cut else {}
     broken = {span.start for span in spans if span.is_broken}
     if broken and not (cut or strict):
         broken -= _tolerated(conversation, spans)
