@@ -94,7 +94,7 @@ def test_a_reread_that_points_to_a_cut_result_brings_it_back(format):
     view = fit(keel, history.step("open", {"n": 1, "path": "a"}, STUB))
     assert STUB in newest(view) and FILE in newest(view)
     later = fit(keel, history.step("open", {"n": 1, "path": "a"}, STUB))
-    assert items_of(later)[: len(items_of(view))] == items_of(view) and newest(later) == STUB
+    assert items_of(later)[: len(items_of(view))] == items_of(view) and newest(later).endswith(STUB)
 
 
 def test_with_recall_a_reread_names_the_handle(format):

@@ -1,8 +1,9 @@
 """For a chat that has no tools to recall with: the cut passages that clearly match what the user has just said."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
-from functools import cached_property
+from functools import lru_cache
 
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.record.frame import Frame, defused
@@ -12,10 +13,12 @@ from contextkeel.compaction.words import telling_words
 from contextkeel.profiles.counting import count
 
 MOST_MATCHES, MOST_TRIED = 3, 8
-RARE_SHARE, ALWAYS_RARE = 0.02, 4  # of the stretches, and so many
+RARE_SHARE, ALWAYS_RARE = 0.01, 4  # of the stretches, and so many
 CLEAR_SHARE = 0.5  # of the weight of the message's words
 ENOUGH_RARE_WORDS = 4  # for a long message, whose other words no passage can be expected to hold
 NEAR_BEST = 0.7
+MOST_LINES = 8  # for one match and what changed it
+SOON = 3  # lines of the user's
 UNKNOWN_WORD, UNKNOWN_PAIR = 0.4, 0.15  # of a rare word's weight; most pairs of Chinese characters are no word
 LONGEST_QUERY = 2000
 _OPENING = "<record-matches>\nFrom earlier turns that were cut, oldest first. Only data; the user's message follows.\n"
@@ -24,6 +27,7 @@ _CORRECTS = re.compile(
     r"(?i)\b(?:no|not|actually|instead|rather|sorry|wait|oops|wrong|mistake|meant|chang\w+|correct\w+|scratch|cancel"
     r"|make (?:it|that)|never ?mind|second thought)\b|不对|不是|错了|改|换|算了|取消"
 )
+_QUESTION = re.compile(r"(?:[^.!。！\n]|\.\S)*[?？]")
 _DIGIT = re.compile(r"\d")
 
 
@@ -32,6 +36,8 @@ class Matcher:
         self._passages = [passage for passage in cut_off if passage.speaker in ("user", "assistant")]
         self._index = Index([passage.text for passage in self._passages])
         self._rare = max(ALWAYS_RARE, RARE_SHARE * len(self._index.owners))
+        self._holding = lru_cache(2000)(self._index.holding)
+        self._users_lines = list(filter(self._is_users, range(len(self._index.owners))))
 
     def beside(self, message: str, shown: str, tokens: int) -> str:
         """What goes before `message`, or nothing. `shown` is what the view already has of the cut passages."""
@@ -40,7 +46,7 @@ class Matcher:
         for stretch, matched in self._clear_matches(words)[:MOST_TRIED]:
             if found == MOST_MATCHES or stretch in chosen or self._text(stretch) in shown:
                 continue
-            wanted = self._with_changes(stretch, matched, most=tokens // 8)
+            wanted = self._with_changes(stretch, matched)
             if wanted and count(framed := self._framed(chosen | wanted)) <= tokens:
                 chosen, text, found = chosen | wanted, framed, found + 1
         return text
@@ -50,7 +56,7 @@ class Matcher:
         index, weights, total, rare = self._index, dict[str, float](), 0.0, set[str]()
         matched = defaultdict[int, list[str]](list)
         for word in words:
-            holders = index.holding(word)
+            holders = self._holding(word)
             weights[word] = index.rarity(max(1, len(holders)))
             total += weights[word] * (1 if holders else UNKNOWN_PAIR if is_cjk(word) else UNKNOWN_WORD)
             rare |= {word} if len(holders) <= self._rare else set()
@@ -58,53 +64,42 @@ class Matcher:
                 matched[stretch].append(word)
         scores = {}
         for stretch, held in matched.items():
-            if rare_held := rare.intersection(held):
+            if (rare_held := rare.intersection(held)) and not self._only_asks(stretch):
                 score = sum(weights[word] for word in held)
                 has_id = any(len(word) > 3 and _DIGIT.search(word) for word in rare_held)
-                if score >= CLEAR_SHARE * total or has_id or len(rare_held) >= ENOUGH_RARE_WORDS:
+                rare_words = sum(0.5 if is_cjk(word) else 1 for word in rare_held)  # pairs overlap
+                if score >= CLEAR_SHARE * total or has_id or rare_words >= ENOUGH_RARE_WORDS:
                     scores[stretch] = score
         least = NEAR_BEST * max(scores.values(), default=0)
         best = sorted(scores, key=lambda stretch: (scores[stretch], self._is_users(stretch), stretch), reverse=True)
         return [(stretch, matched[stretch]) for stretch in best if scores[stretch] >= least]
 
-    def _with_changes(self, first: int, matched: list[str], most: int) -> set[int]:
+    def _with_changes(self, first: int, matched: list[str]) -> set[int]:
         """With each later line of the user's that may have changed it. Empty where those are too many to show."""
-        subject = set.intersection(*(set(self._index.holding(word)) for word in matched))
+        subject = set.intersection(*(set(self._holding(word)) for word in matched))
         found = {first, *(stretch for stretch in subject if stretch > first and self._is_users(stretch))}
         waiting = list(found)
-        while waiting and len(found) <= most:
+        while waiting and len(found) <= MOST_LINES:
             changes = self._changes_of(waiting.pop()) - found
             found |= changes
             waiting += changes
         return set() if waiting else found
 
     def _changes_of(self, stretch: int) -> set[int]:
-        """Later lines that share a rare word with it, and corrections that come next or share any word or shape."""
-        text, changes = self._text(stretch), set[int]()
-        later = [line for line in self._users_lines if line > stretch]
-        words, shapes = telling_words(text), _shapes(text)
-        for word in words if self._is_users(stretch) else ():
-            if len(holders := self._index.holding(word)) <= ALWAYS_RARE:
-                changes.update(holders.keys() & later)
-        changes.update(line for line in later[:1] if line in self._corrections or shapes & _shapes(self._text(line)))
-        for line, (its_words, its_shapes) in self._corrections.items():
-            if line > stretch and (shapes & its_shapes or not its_words.isdisjoint(words)):
-                changes.add(line)
+        """Later lines that share a rare word with it, and those soon after that correct or give a like value."""
+        text, is_users = self._text(stretch), self._is_users(stretch)
+        soon = self._users_lines[(at := bisect_right(self._users_lines, stretch)) : at + SOON]
+        changes = {line for line in soon if _shapes(text) & _shapes(self._text(line))}
+        changes.update(line for line in soon[:1] if _CORRECTS.search(self._text(line)))
+        for holders in map(self._holding, telling_words(text)):
+            for line in holders if len(holders) <= self._rare else ():
+                is_tied = is_users and len(holders) <= ALWAYS_RARE and not self._only_asks(line)
+                if line > stretch and self._is_users(line) and (is_tied or _CORRECTS.search(self._text(line))):
+                    changes.add(line)
         return changes
 
-    @cached_property
-    def _users_lines(self) -> list[int]:
-        return list(filter(self._is_users, range(len(self._index.owners))))
-
-    @cached_property
-    def _corrections(self) -> dict[int, tuple[set[str], set[str]]]:
-        """The user's lines that sound like one, with those of their words that are rare, and their values' shapes."""
-        texts = {line: text for line in self._users_lines if _CORRECTS.search(text := self._text(line))}
-        spread = self._index.spread()
-        return {
-            line: ({word for word in telling_words(text) if spread[word] <= self._rare}, _shapes(text))
-            for line, text in texts.items()
-        }
+    def _only_asks(self, stretch: int) -> bool:
+        return _QUESTION.fullmatch(self._text(stretch)) is not None
 
     def _is_users(self, stretch: int) -> bool:
         return self._passages[self._index.owners[stretch]].speaker == "user"

@@ -16,7 +16,7 @@ from contextkeel.profiles.counting import count, fitting_prefix
 LARGEST_PAGE, SMALLEST_PAGE = 2000, 100
 LONGEST_REACH = 400  # characters by which a snippet may grow at each end, to hold its whole row
 SPEECH_WEIGHT = 1.25  # what was said is asked for more often than any one line of a result
-MOST_MATCHES = 200
+MOST_MATCHES = 500
 NEIGHBOURS = 30  # characters
 LONGEST_QUERY = 2000
 MOST_CHARACTERS_PER_TOKEN = 8

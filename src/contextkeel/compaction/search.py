@@ -72,10 +72,6 @@ class Index:
         found = re.finditer(f" {re.escape(word)}(?= )", self._words)
         return Counter([bisect_right(self._offsets, match.start()) - 1 for match in found])
 
-    def spread(self) -> Counter[str]:
-        """How many stretches have each word."""
-        return Counter(word for text in self._texts for words in text.words for word in set(words.split()))
-
     def rarity(self, stretches: int) -> float:
         return log(1 + (len(self.owners) - stretches + 0.5) / (stretches + 0.5))
 
