@@ -14,7 +14,6 @@ from contextkeel.compaction.outlines.embedded import parse_json
 from contextkeel.compaction.passages import Passage, find_passages
 from contextkeel.compaction.recall import is_offered
 from contextkeel.compaction.spans import find_spans
-from contextkeel.formats import parts
 from contextkeel.formats.entry import ToolCall
 from contextkeel.jsonio import Json
 from contextkeel.memo import Memo
@@ -88,7 +87,7 @@ def with_additions(conversation: Conversation, cut: Cut, edited: dict[int, Json 
                 addition = _for_stubs(conversation, cut, behind, index, shown, int(RESULT_SHARE * tokens))
             behind.additions.put(key, addition, 1 + sum(map(len, addition.values())) // 100)
         if addition and (message := edited.get(index, conversation.messages[index])):
-            edited[index] = _after(addition[0], message) if is_chat else format.with_results(message, addition)
+            edited[index] = format.prefaced(message, addition[0]) if is_chat else format.with_results(message, addition)
             shown += addition.values()
             spare -= sum(map(count, addition.values())) if index < cut.made_at else 0
     return edited
@@ -101,14 +100,6 @@ def _behind(conversation: Conversation, cut: Cut, kind: object) -> _Behind:
     stats = conversation.stats[: cut.start]
     cut_off = find_passages(conversation, find_spans(stats, conversation.head, conversation.format))
     return _known.put(key, _Behind(cut_off), sum(stat.tokens for stat in stats) + 1000)
-
-
-def _after(text: str, message: Json) -> Json:
-    """In the same part as the user's words, since clients turn a string into a part to mark it for the cache."""
-    if isinstance(content := message["content"], str):
-        return {**message, "content": text + content}
-    first = next(filter(parts.is_text, content := parts.parts_of(content)), None)
-    return {**message, "content": [{**p, "text": text + p["text"]} if p is first else p for p in content]}
 
 
 def _for_stubs(

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.record.frame import Frame, defused
@@ -86,10 +86,12 @@ class Matcher:
         return set() if waiting else found
 
     def _changes_of(self, stretch: int) -> set[int]:
-        """Later lines that share a rare word with it, and those soon after that correct or give a like value."""
+        """Later lines that share a rare word or shape of value with it, and those soon after that seem to correct it."""
         text, is_users = self._text(stretch), self._is_users(stretch)
         soon = self._users_lines[(at := bisect_right(self._users_lines, stretch)) : at + SOON]
-        changes = {line for line in soon if _shapes(text) & _shapes(self._text(line))}
+        changes = set[int]()
+        for lines in (self._lines_by_shape.get(shape, []) for shape in _shapes(text)):
+            changes.update(line for line in lines if line in soon or (line > stretch and len(lines) <= ALWAYS_RARE))
         changes.update(line for line in soon[:1] if _CORRECTS.search(self._text(line)))
         for holders in map(self._holding, telling_words(text)):
             for line in holders if len(holders) <= self._rare else ():
@@ -97,6 +99,14 @@ class Matcher:
                 if line > stretch and self._is_users(line) and (is_tied or _CORRECTS.search(self._text(line))):
                     changes.add(line)
         return changes
+
+    @cached_property
+    def _lines_by_shape(self) -> dict[str, list[int]]:
+        lines = defaultdict[str, list[int]](list)
+        for line in self._users_lines:
+            for shape in _shapes(self._text(line)):
+                lines[shape].append(line)
+        return lines
 
     def _only_asks(self, stretch: int) -> bool:
         return _QUESTION.fullmatch(self._text(stretch)) is not None

@@ -18,7 +18,7 @@ _COMMON = """a about after again all also am an and any are as at be been before
 do does for from get go had has have he hello her here hi him his how i if in into is it its just know let ll m me more
 my next no not now of ok okay on or our please re s she should so some t tell than thank thanks that the their them then
 there these they this those to too up us ve was we were what when where which who whom whose why will with would yes you
-your 什么 怎么 哪里 哪个 多少 我的 你的 是什 是多 请问 一下 可以 这个 那个 好的 谢谢 继续"""
+your 什么 怎么 哪里 哪个 多少 我的 你的 是什 是多 请问 一下 可以 这个 那个 好的 谢谢 非常感谢 知道了 继续"""
 
 
 def words_of(text: str) -> str:

@@ -229,6 +229,13 @@ class Format(ABC):
             return {"role": "user", "content": text}
         return {"role": "user", "content": [*attachments, {"type": self.text_type, "text": text, **(cache_mark or {})}]}
 
+    def prefaced(self, message: Json, text: str) -> Json:
+        """In the same part as the user's words, since clients turn a string into a part to mark it for the cache."""
+        if isinstance(content := message["content"], str):
+            return {**message, "content": text + content}
+        first = next(filter(parts.is_text, content := parts.parts_of(content)), None)
+        return {**message, "content": [{**p, "text": text + p["text"]} if p is first else p for p in content]}
+
     def text_blocks(self, message: Json) -> list[str]:
         """A user's message as the blocks in which it came. A document counts with the text after it."""
         blocks, pending = list[str](), list[Json]()
