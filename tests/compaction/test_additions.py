@@ -3,7 +3,7 @@ from histories import FORMATS, History, filler, fit, items_of, text_of
 from recovery.talking import Talk
 
 from contextkeel import Keel, recall
-from contextkeel.testing import Provider
+from contextkeel.testing import Call, Provider
 
 pytestmark = pytest.mark.parametrize("format", FORMATS)
 
@@ -112,3 +112,15 @@ def test_a_result_too_large_to_bring_back_is_said_to_be_cut(format):
 def test_other_short_results_are_left_alone(format, path, result):
     history = rereading(format).step("open", {"path": path, "n": 1}, result)
     assert "contextkeel" not in newest(fit(Keel(budget=4000), history))
+
+
+def test_a_wrapped_client_recalls_the_result_that_a_reread_points_to(format):
+    def model(request):
+        seen = newest(request.body)
+        if "recall the handle " in seen:
+            return Call("recall", {"handle": seen.split("the handle ")[1].partition(".")[0]})
+        return "Read." if FILE[:200] in seen else "Lost."
+
+    talk = Talk(format, "http://p.test", client_options={"http_client": Provider(replies=model).http_client()}, budget=4000)
+    history = rereading(format).step("open", {"path": "a", "n": 1}, STUB)
+    assert talk.ask([], extra_body=history.request).text == "Read."

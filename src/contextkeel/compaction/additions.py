@@ -4,58 +4,39 @@ Each addition follows from the cut and the messages up to its own, so every late
 """
 
 import json
-from functools import cached_property
+import logging
 from hashlib import sha256
 
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.matches import Matcher
+from contextkeel.compaction.offer import is_declared
 from contextkeel.compaction.outlines.embedded import parse_json
 from contextkeel.compaction.passages import Passage, find_passages
-from contextkeel.compaction.recall import is_offered
 from contextkeel.compaction.spans import find_spans
 from contextkeel.formats.entry import ToolCall
 from contextkeel.jsonio import Json
 from contextkeel.memo import Memo
 from contextkeel.profiles.counting import count
 
-REMEMBERED_TOKENS = 4_000_000
+REMEMBERED_TOKENS = 2_000_000
 MATCHES_SHARE, MOST_FOR_MATCHES = 0.35, 500  # of the room that the cut left, and in tokens
 RESULT_SHARE = 0.9
-LONGEST_STUB = 120  # tokens
+LONGEST_STUB = 500  # characters
 FAR_SHORTER = 5  # times
 
 Addition = dict[int, str]
 """By a result's position, its new text. For a user's message, the text that goes before it, at 0."""
 
 
-class _Behind:
-    """All that is known of what one cut took."""
-
-    def __init__(self, cut_off: list[Passage]) -> None:
-        self._cut_off = cut_off
-        self.additions: Memo[tuple[str, int], Addition] = Memo(10_000)
-
-    @cached_property
-    def matcher(self) -> Matcher:
-        return Matcher(self._cut_off)
-
-    @cached_property
-    def results(self) -> dict[bytes, Passage]:
-        """The newest full answer to each call."""
-        found: dict[bytes, Passage] = {}
-        for passage in self._cut_off:
-            if passage.call and not passage.failed:
-                earlier = found.get(key := _identity(passage.call))
-                found[key] = earlier if earlier and _stands_for(passage, earlier) else passage
-        return found
-
-
-_known: Memo[tuple[object, ...], _Behind] = Memo(REMEMBERED_TOKENS)
+_additions: Memo[tuple[object, ...], Memo[tuple[str, int], Addition]] = Memo(2_000_000)
+_matchers: Memo[tuple[str, str], Matcher] = Memo(REMEMBERED_TOKENS)
+_calls: Memo[tuple[str, str], frozenset[bytes]] = Memo(200_000)
 
 
 def forget_additions() -> None:
-    _known.clear()
+    for memo in _additions, _matchers, _calls:
+        memo.clear()
 
 
 def with_additions(conversation: Conversation, cut: Cut, edited: dict[int, Json | None]) -> dict[int, Json | None]:
@@ -73,19 +54,18 @@ def with_additions(conversation: Conversation, cut: Cut, edited: dict[int, Json 
         wanting = [index for index in range(first, len(stats)) if stats[index].result_ids]
     if not wanting:
         return edited
-    offers_recall, edited, shown = is_offered(conversation), dict(edited), [cut.record]
-    behind = _behind(conversation, cut, (is_chat, offers_recall))
-    spare = cut.spare
+    name = _name(conversation, cut), cut.record, cut.made_at, cut.spare, is_chat, _offers_recall(conversation)
+    known = _additions.get(name) or _additions.put(name, Memo(4000), 500 + len(cut.record) // 10)
+    edited, shown, spare = dict(edited), [cut.record], cut.spare
     for index in wanting:
         tokens = spare if index < cut.made_at else cut.spare  # what the cut itself held must fit together
-        if (addition := behind.additions.get(key := (conversation.keys[index + 1], tokens))) is None:
-            if is_chat:
-                room = min(MOST_FOR_MATCHES, int(MATCHES_SHARE * tokens))
-                text = behind.matcher.beside(conversation.entry(index).text, "\n".join(shown), room)
-                addition = {0: text} if text else {}
-            else:
-                addition = _for_stubs(conversation, cut, behind, index, shown, int(RESULT_SHARE * tokens))
-            behind.additions.put(key, addition, 1 + sum(map(len, addition.values())) // 100)
+        if (addition := known.get(key := (conversation.keys[index + 1], tokens))) is None:
+            try:
+                addition = (_matches if is_chat else _for_stubs)(conversation, cut, index, shown, tokens)
+            except Exception:  # the view is whole without it
+                logging.getLogger("contextkeel").warning("nothing could be added to a view", exc_info=True)
+                addition = {}
+            known.put(key, addition, 1 + sum(map(len, addition.values())) // 1000)
         if addition and (message := edited.get(index, conversation.messages[index])):
             edited[index] = format.prefaced(message, addition[0]) if is_chat else format.with_results(message, addition)
             shown += addition.values()
@@ -93,34 +73,41 @@ def with_additions(conversation: Conversation, cut: Cut, edited: dict[int, Json 
     return edited
 
 
-def _behind(conversation: Conversation, cut: Cut, kind: object) -> _Behind:
-    key = conversation.target.tenant, conversation.keys[cut.start], cut.record, cut.made_at, cut.spare, kind
-    if behind := _known.get(key):
-        return behind
-    stats = conversation.stats[: cut.start]
-    cut_off = find_passages(conversation, find_spans(stats, conversation.head, conversation.format))
-    return _known.put(key, _Behind(cut_off), sum(stat.tokens for stat in stats) + 1000)
+def _name(conversation: Conversation, cut: Cut) -> tuple[str, str]:
+    return conversation.target.tenant, conversation.keys[cut.start]
 
 
-def _for_stubs(
-    conversation: Conversation, cut: Cut, behind: _Behind, index: int, shown: list[str], tokens: int
-) -> Addition:
+def _offers_recall(conversation: Conversation) -> bool:
+    return bool(conversation.recall_tool) or is_declared(conversation.format, conversation.request)
+
+
+def _passages(conversation: Conversation, start: int, stop: int) -> list[Passage]:
+    return find_passages(conversation, find_spans(conversation.stats[:stop], start, conversation.format))
+
+
+def _matches(conversation: Conversation, cut: Cut, index: int, shown: list[str], spare: int) -> Addition:
+    if not (matcher := _matchers.get(name := _name(conversation, cut))):
+        matcher = Matcher(_passages(conversation, conversation.head, cut.start))
+        _matchers.put(name, matcher, conversation.tokens)
+    tokens = min(MOST_FOR_MATCHES, int(MATCHES_SHARE * spare))
+    return {0: text} if (text := matcher.beside(conversation.entry(index).text, "\n".join(shown), tokens)) else {}
+
+
+def _for_stubs(conversation: Conversation, cut: Cut, index: int, shown: list[str], spare: int) -> Addition:
     """A tool may answer a repeated call by pointing to its earlier result, and cannot know that this was cut."""
-    stats, addition = conversation.stats, Addition()
-    if len(stats[index].result_ids) == 1 and stats[index].tokens > 4 * LONGEST_STUB and not stats[index].from_user:
-        return addition
-    kept = find_passages(conversation, find_spans(stats[: index + 1], cut.start, conversation.format))
-    for stub in kept:
-        if stub.index != index or stub.position < 0 or not stub.call:
+    addition, tokens = Addition(), int(RESULT_SHARE * spare)
+    for stub, identity in _short_repeats(conversation, cut, index):
+        earlier = None  # the newest full answer
+        for passage in _passages(conversation, conversation.head, index + 1):
+            is_answer = passage.index < index and not passage.failed
+            if is_answer and passage.call and _identity(passage.call) == identity:
+                earlier = earlier if earlier and _stands_for(passage, earlier) else passage
+        if not earlier or earlier.index >= cut.start or not _stands_for(stub, earlier):
             continue
-        earlier = behind.results.get(identity := _identity(stub.call))
-        if not earlier or not _stands_for(stub, earlier) or any(earlier.text in text for text in shown):
+        if any(earlier.text in text for text in shown):
             continue
-        answers = (p for p in kept if p.index < index and p.call and not (p.failed or _stands_for(p, earlier)))
-        if any(p.call and _identity(p.call) == identity for p in answers):
-            continue  # the view has a newer full answer
         note = f"{stub.text}\n\n[contextkeel: the same call had a longer result earlier, which was cut."
-        if is_offered(conversation):
+        if _offers_recall(conversation):
             text = f"{note} To read it, recall the handle {earlier.handle}.]"
         else:
             text = f"{note} It follows, and holds only if nothing has changed.]\n{earlier.text}"
@@ -132,12 +119,28 @@ def _for_stubs(
     return addition
 
 
+def _short_repeats(conversation: Conversation, cut: Cut, index: int) -> list[tuple[Passage, bytes]]:
+    """The message's short results whose call was also made behind the cut. This runs on every turn."""
+    stats, start = conversation.stats, index
+    while start > cut.start and (not stats[start].call_ids or stats[start - 1].role == "assistant"):
+        start -= 1
+    results = [p for p in _passages(conversation, start, index + 1) if p.index == index and p.position >= 0]
+    short = [(p, _identity(p.call)) for p in results if p.call and len(p.text) <= LONGEST_STUB]
+    if not short:
+        return []
+    if (calls := _calls.get(name := _name(conversation, cut))) is None:
+        cut_off = _passages(conversation, conversation.head, cut.start)
+        calls = frozenset(_identity(p.call) for p in cut_off if p.call and len(p.text) > LONGEST_STUB)
+        _calls.put(name, calls, len(calls) + 10)
+    return [(result, identity) for result, identity in short if identity in calls]
+
+
 def _stands_for(result: Passage, earlier: Passage) -> bool:
     """Far shorter, and with none of its lines, as a fresh answer of the same kind would have."""
     if result.failed or not 0 < FAR_SHORTER * len(result.text) < len(earlier.text):
         return False
     lines = {line for line in map(str.strip, result.text.splitlines()) if len(line) > 8 and line[0] != "<"}
-    return count(result.text) <= LONGEST_STUB and lines.isdisjoint(map(str.strip, earlier.text.splitlines()))
+    return lines.isdisjoint(map(str.strip, earlier.text.splitlines()))
 
 
 def _identity(call: ToolCall) -> bytes:

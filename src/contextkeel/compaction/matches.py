@@ -86,7 +86,7 @@ class Matcher:
         return set() if waiting else found
 
     def _changes_of(self, stretch: int) -> set[int]:
-        """Later lines that share a rare word or shape of value with it, and those soon after that seem to correct it."""
+        """Later lines that share a rare word or shape of value with it, and corrections soon after it."""
         text, is_users = self._text(stretch), self._is_users(stretch)
         soon = self._users_lines[(at := bisect_right(self._users_lines, stretch)) : at + SOON]
         changes = set[int]()
