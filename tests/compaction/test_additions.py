@@ -121,6 +121,8 @@ def test_a_wrapped_client_recalls_the_result_that_a_reread_points_to(format):
             return Call("recall", {"handle": seen.split("the handle ")[1].partition(".")[0]})
         return "Read." if FILE[:200] in seen else "Lost."
 
-    talk = Talk(format, "http://p.test", client_options={"http_client": Provider(replies=model).http_client()}, budget=4000)
+    talk = Talk(
+        format, "http://p.test", client_options={"http_client": Provider(replies=model).http_client()}, budget=4000
+    )
     history = rereading(format).step("open", {"path": "a", "n": 1}, STUB)
     assert talk.ask([], extra_body=history.request).text == "Read."
