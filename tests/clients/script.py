@@ -1,10 +1,11 @@
 """A scripted model and its project: a long audit that reads one file in each step."""
 
 import random
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from contextkeel.testing import Reply
+from contextkeel.testing import Call, Reply
 
 ASK_FOR_NOTES = "Sum up the audit so far."
 _WORDS = ("ledger", "invoice", "parcel", "depot", "tariff", "refund", "carrier", "batch", "permit", "route", "stock")
@@ -33,6 +34,8 @@ class Audit:
     moments: list[Moment] = field(default_factory=list)
     steps_taken: int = 0
     turns_ended: int = 0
+    missed: str = ""  # an early line that a view no longer held
+    recalled: str = ""
 
     def guidance(self):
         return [f"Rule {rule}: keep the {_words(rule, 15)} in order." for rule in range(self.rules)]
@@ -63,12 +66,17 @@ class Audit:
             self.moments.append(Moment(request.number, self.turn_of(step), step))
             self.steps_taken += 1
             return "That file is in order."
+        if step == self.steps - 3 and not self.missed:
+            self.missed = next(line for line in self.result(1)[20:] if line not in request.text)
+            return Reply("I must look back.", calls=[Call("recall", {"query": self.missed.split(" holds")[0]})])
+        if step == self.steps - 3:
+            self.recalled = "".join(re.findall(rf"{self.missed.split(' holds')[0]} holds [a-z ]+\.", request.text)[-1:])
         turn = self.turns_ended
         has_result = step > 0 and self.turn_of(step - 1) == turn
         self.moments.append(Moment(request.number, turn, step - 1 if has_result else None))
         if self.turn_of(step) > turn or step == self.steps:
             self.turns_ended += 1
-            return f"Part {turn} is done."
+            return f"Part {turn} is done. {self.recalled}"
         self.steps_taken += 1
         return Reply(f"So far all is in order. Next I read file {step}.", calls=[agent.shell(f"cat {self.file(step)}")])
 

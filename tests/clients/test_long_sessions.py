@@ -26,7 +26,7 @@ def test_the_guidance_is_large():
 
 @pytest.mark.timeout(120 + 4 * STEPS)
 @pytest.mark.parametrize("name", NAMES)
-def test_an_agent_keeps_its_guidance_task_and_newest_result(name, tmp_path):
+def test_an_agent_keeps_what_it_needs_and_recalls_what_was_cut(name, tmp_path):
     session = run_session(AGENTS[name], Audit(steps=STEPS), tmp_path, "--budget", BUDGET)
     script, requests, last = session.script, session.requests, session.runs[-1]
     print(*session.summaries, sep="\n")
@@ -34,6 +34,7 @@ def test_an_agent_keeps_its_guidance_task_and_newest_result(name, tmp_path):
     assert [f"{request.number}: {request.refused}" for request in requests if request.refused] == []
     assert (last.returncode, script.steps_taken) == (0, STEPS), last.stdout[-2000:] + last.stderr[-2000:]
     assert script.gaps(requests) == []
+    assert not AGENTS[name].calls_tools or (script.missed and script.missed in last.stdout)
     assert max(requests[moment.number - 1].tokens for moment in script.moments) <= BUDGET
     assert total(session, "requests") == len(script.moments)
     assert total(session, "cuts") == session.log.count(" cut model=") > 0

@@ -7,7 +7,6 @@ import pytest
 from histories import filler, items_of, text_of
 from pages import ROOT, examples, reader_of
 
-from contextkeel import recall
 from contextkeel.profiles.counting import count
 from contextkeel.testing import Call, Fault, Provider
 
@@ -50,7 +49,12 @@ def test_an_agent_finishes_a_task_five_times_its_window_and_recalls_its_start(ex
     assert sum(count(filler(200, number)) for number in pages_read) > 5 * WINDOW
     assert len(provider.refused) <= 1  # the overflow that tells the window
     last = provider.requests[-1]
-    assert last.format == format and NOTES in last.text and recall() not in last.text
+    assert last.format == format and NOTES in last.text and "recall" not in example
+
+
+def with_recall_declared(example):
+    example = example.replace("[read_page]", "[read_page, recall]")
+    return "from contextkeel import recall\n" + example.replace("(read_page)]", "(read_page), function_tool(recall)]")
 
 
 @pytest.mark.parametrize(
@@ -62,11 +66,11 @@ def test_an_agent_finishes_a_task_five_times_its_window_and_recalls_its_start(ex
     ],
     ids=["LangChain", "Pydantic AI", "Agents SDK"],
 )
-def test_the_other_format_works_as_the_page_says(example, old, new, format, tmp_path):
+def test_the_other_format_and_a_declared_recall_work(example, old, new, format, tmp_path):
     provider = Provider(replies=[Call("read_page", {"number": 1}), Call("recall", {"query": "Page 1."}), "Found."])
     with reader_of(PAGE, provider, tmp_path) as run:
         run(START)
-        assert run(example.replace(old, new)).answer == "Found."
+        assert run(with_recall_declared(example.replace(old, new))).answer == "Found."
     assert provider.requests[-1].format == format and provider.requests[-1].text.count("K-7001") == 2
 
 
@@ -74,6 +78,6 @@ def test_langchain_is_protected_when_it_runs_async(tmp_path):
     provider = Provider(replies=[Call("recall", {"query": "first page"}), "Found."])
     with reader_of(PAGE, provider, tmp_path) as run:
         run(START)
-        agent = run(LANGCHAIN.rpartition("answer =")[0]).agent
+        agent = run(with_recall_declared(LANGCHAIN).rpartition("answer =")[0]).agent
         asyncio.run(agent.ainvoke({"messages": "Read the first page."}))
     assert "user said: Read the first page." in provider.requests[-1].text
