@@ -13,8 +13,10 @@ import json
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
+from itertools import islice, pairwise
 from pathlib import Path
 
 from programs import CONTEXTKEEL, started
@@ -22,6 +24,8 @@ from stub_upstream import PAUSES_S, words
 from synthetic import history
 
 TOKENS, BUDGET, TURNS = 150_000, 60_000, 120
+HUGE_TOKENS = 500_000
+ROUTE = "/v1/chat/completions"
 KEY = "sk-benchmark-0123456789abcdef0123456789"
 HEADERS = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
 QUESTION = [{"role": "user", "content": "When does the tide turn?"}]
@@ -64,7 +68,7 @@ def ask(name, connection, request):
     """Gives the milliseconds until the reply's last byte."""
     body = json.dumps(request, ensure_ascii=False).encode()
     began = time.perf_counter()
-    connection.request("POST", "/v1/chat/completions", body, HEADERS)
+    connection.request("POST", ROUTE, body, HEADERS)
     response = connection.getresponse()
     answer = response.read()
     elapsed = (time.perf_counter() - began) * 1000
@@ -136,6 +140,27 @@ def measure_cpu(proxies, request, repeats, rounds):
     return {name: statistics.median(taken[name] for taken in samples) for name in proxies}
 
 
+def longest_pause(program, huge):
+    """The most milliseconds by which an event of one tenant's stream is late, while another's history is cut."""
+
+    def send_huge():
+        with connect(program) as connection:
+            connection.request("POST", ROUTE, huge, HEADERS | {"authorization": f"Bearer {KEY}-another"})
+            return connection.getresponse().status
+
+    request = {"model": "steady", "max_tokens": 3000, "stream": True, "messages": QUESTION}
+    with connect(program) as connection, ThreadPoolExecutor(1) as pool:
+        connection.request("POST", ROUTE, json.dumps(request), HEADERS)
+        events = (line for line in connection.getresponse() if line.startswith(b"data:"))
+        arrivals = [time.perf_counter() for _ in islice(events, 10)]
+        status = pool.submit(send_huge)
+        while not status.done() and next(events):
+            arrivals.append(time.perf_counter())
+    if status.result() != 200:
+        sys.exit(f"the huge history got status {status.result()}")
+    return 1000 * (max(later - earlier for earlier, later in pairwise(arrivals)) - PAUSES_S["steady"])
+
+
 def show(label, figures, digits=2, ratio=True):
     ours, *peers = figures.values()
     cells = "".join(f"{figure:>17,.{digits}f}" for figure in figures.values())
@@ -158,6 +183,10 @@ def report(stub, proxies, requests):
         show(f"added ms: {label}", {name: summary(taken) for name, taken in added.items()})
     show(f"most tokens sent (budget {BUDGET:,})", {name: max(sent[name]) for name in proxies}, 0, ratio=False)
     show("memory, MB", {name: program.memory_mb() for name, program in proxies.items()}, 0)
+    huge = json.dumps({"model": "main", "max_tokens": 5, "messages": history(HUGE_TOKENS, seed=1)}).encode()
+    cutting = {name: longest_pause(program, huge) for name, program in proxies.items() if name in LIMITS}
+    print(f"While another tenant's {HUGE_TOKENS:,} tokens are cut:")
+    show("a stream's longest delay, ms", cutting)
 
 
 def main():
