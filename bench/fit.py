@@ -1,4 +1,4 @@
-"""Time `Keel.fit`: between cuts beside CliffCompaction, and at a cut beside one pass of the tokenizer.
+"""Time `Keel.fit`: between cuts beside CliffCompaction, at a cut beside one pass of the tokenizer, and as a run grows.
 
 python bench/fit.py [CORPUS.jsonl.gz]     # with a file, its runs are joined into one history
 """
@@ -62,6 +62,25 @@ def cold_cut(messages):
     print(f"cold cut of {tokens:,} tokens: {milliseconds:.0f} ms, {milliseconds / tokenizer_pass(messages):.0f} passes")
 
 
+def cut_cpu_near(step, messages, cuts=3):
+    """The median CPU time of the cuts around `step`, each of which follows an earlier one."""
+    stops = [stop for stop, message in enumerate(messages) if message["role"] == "assistant"]
+    keel, taken = Keel(budget=BUDGET), []
+    keel.fit({"model": "m", "messages": messages[: stops[step - 100]]})
+    for stop in stops[step - 100 :: 10]:
+        started = time.process_time()
+        if keel.fit({"model": "m", "messages": messages[:stop]}).report.new_cut:
+            taken.append(1000 * (time.process_time() - started))
+        if len(taken) == cuts:
+            break
+    return median(taken)
+
+
+def long_run(messages):
+    early, late = cut_cpu_near(300, messages), cut_cpu_near(3000, messages)
+    print(f"CPU for a cut: {early:.0f} ms near step 300, {late:.0f} ms near step 3,000, {late / early:.1f}x")
+
+
 def joined(path, tokens):
     messages = []
     with gzip.open(path, "rb") as lines:
@@ -80,3 +99,5 @@ if __name__ == "__main__":
     conversation(usual)
     for messages in [usual] if sys.argv[1:] else [usual, history(500_000), history(2_000_000)]:
         cold_cut(messages)
+    if not sys.argv[1:]:
+        long_run(history(1_400_000))

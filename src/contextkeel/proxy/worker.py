@@ -2,12 +2,14 @@
 
 import asyncio
 import gc
+import os
 import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from importlib import import_module
 
 from aiohttp import web
 
@@ -87,6 +89,8 @@ def on_signals(signals: Iterable[int], stop: Callable[[], object]) -> None:
 
 def _tune_process() -> None:
     load_vocabulary()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are small, and its idle threads spin
+    import_module("contextkeel.compaction.record.compose")  # else the first cut would wait for numpy
     gc.freeze()  # so that collections pass over all that was imported
     sys.setswitchinterval(0.0005)  # while a cut is being made, the event loop waits this long after each system call
     if sys.platform != "win32":  # a stream takes two sockets, and the usual limit is 1,024
