@@ -201,5 +201,6 @@ class Essentials:
 def _is_prose(passage: Passage) -> bool:
     """Mostly words, in a few lines."""
     text = passage.text
-    letters = sum(character.isalpha() or character in " ,.，。'" for character in text)
-    return len(text.encode(errors="replace")) > 30 and text.count("\n") < 8 and letters > 0.88 * len(text)
+    if len(text.encode(errors="replace")) <= 30 or text.count("\n") >= 8:
+        return False
+    return sum(map(str.isalpha, text)) + sum(map(text.count, " ,.，。'")) > 0.88 * len(text)

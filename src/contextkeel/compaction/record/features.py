@@ -1,5 +1,6 @@
 """What the scorer sees of each term and each stretch. Nothing here knows a domain, a tool's name or a language."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -49,43 +50,12 @@ class Features:
         columns += [np.log1p(book.page_age[newest]), np.log1p(book.page_age[book.term_first_page])]
         columns += [book.page_voice[book.term_first_page] == voice for voice in (USER, RESULT)]
 
-        # How often the agent went on to use values of the same shape, field and tool.
-        is_result, is_passed = book.mention_voice == RESULT, self._last_page[ARGUMENT][term] > page
-        is_used = is_passed | (self._last_page[ASSISTANT][term] > page)
-        share = is_result / np.maximum(1, book.by_term(is_result * 1.0))[term]
-        field, tool, shape = book.mention_field, book.page_tool[page], book.term_shape[term]
-        is_argument_name = np.isin(field, field[book.mention_voice == ARGUMENT]) & (field != 0) & is_result
-        by_mention = [
-            *(
-                _rate(group, hits, share)
-                for group in (shape, field * 64 + tool + shape * (field == 0))
-                for hits in (is_passed, is_used)
-            ),
-            _rate(tool, is_used, share * book.term_is_exact[term]),
-            _rate(page, is_used, share * book.term_is_exact[term]),
-            is_argument_name * 1.0,
-        ]
-        # What stands beside it, above it and in its call, and how near that is to what is being talked about.
-        for of_row, of_term in ((self._row_heat, self._heat), (self._row_wish, self._wish)):
-            of_page = np.bincount(book.row_page, of_row) / np.sqrt(1 + book.page_tokens / 50)
-            beside = np.maximum(0, of_row[row] - of_term[term]) / np.sqrt(1 + book.row_tokens[row] / 20)
-            near = [beside, of_row[book.row_parent[row]], of_row[book.row_head[row]], of_page[page]]
-            by_mention += [np.log1p(3 * figures) * (book.mention_voice != USER) for figures in near]
-        is_given = (book.mention_voice == ARGUMENT) & book.term_is_exact[term]
-        is_given &= book.page_voice[book.term_first_page[term]] == USER
-        by_mention.append(np.isin(page, page[is_given]) * is_result / np.sqrt(np.bincount(book.page_tool)[tool]))
-        place = row - book.row_head[row]
-        by_mention += [
-            1 / np.sqrt(1 + place),
-            1 / np.sqrt(np.maximum(1, book.row_rivals[row])),
-            (field != 0) * is_result * 1.0,
-        ]
-        by_mention += [1 / np.sqrt(1 + book.page_tokens[page] / 100), 1 / np.sqrt(1 + book.row_tokens[row] / 10)]
-        for figures in by_mention:
+        for figures in self._of_mentions():
             best = np.zeros(len(book.term_key))
             np.maximum.at(best, term, figures)
             columns.append(best)
 
+        place = row - book.row_head[row]
         last = book.last_by_term(np.ones(len(term), bool))
         newest_of_tool = np.zeros(book.page_tool.max() + 1, np.int64)
         np.maximum.at(newest_of_tool, book.page_tool, np.arange(len(book.pages)))
@@ -99,6 +69,35 @@ class Features:
             place[last] / np.diff(book.page_start)[page[last]],
         ]
         return self._table(columns)
+
+    def _of_mentions(self) -> Iterator[NDArray[Any]]:
+        """One at a time, since together they would be the largest thing in a cut's memory."""
+        book, term, row, page = self._book, self._book.mention_term, self._book.mention_row, self._book.mention_page
+        # How often the agent went on to use values of the same shape, field and tool.
+        is_result, is_passed = book.mention_voice == RESULT, self._last_page[ARGUMENT][term] > page
+        is_used = is_passed | (self._last_page[ASSISTANT][term] > page)
+        share = is_result / np.maximum(1, book.by_term(is_result * 1.0))[term]
+        field, tool, shape = book.mention_field, book.page_tool[page], book.term_shape[term]
+        for kinds in (shape, field * 64 + tool + shape * (field == 0)):
+            groups = np.searchsorted(np.unique(kinds), kinds)
+            yield from (_rate(groups, hits, share) for hits in (is_passed, is_used))
+        yield from (_rate(groups, is_used, share * book.term_is_exact[term]) for groups in (tool, page))
+        yield (np.isin(field, field[book.mention_voice == ARGUMENT]) & (field != 0) & is_result) * 1.0
+
+        # What stands beside it, above it and in its call, and how near that is to what is being talked about.
+        for of_row, of_term in ((self._row_heat, self._heat), (self._row_wish, self._wish)):
+            of_page = np.bincount(book.row_page, of_row) / np.sqrt(1 + book.page_tokens / 50)
+            beside = np.maximum(0, of_row[row] - of_term[term]) / np.sqrt(1 + book.row_tokens[row] / 20)
+            for figures in (beside, of_row[book.row_parent[row]], of_row[book.row_head[row]], of_page[page]):
+                yield np.log1p(3 * figures) * (book.mention_voice != USER)
+        is_given = (book.mention_voice == ARGUMENT) & book.term_is_exact[term]
+        is_given &= book.page_voice[book.term_first_page[term]] == USER
+        yield np.isin(page, page[is_given]) * is_result / np.sqrt(np.bincount(book.page_tool)[tool])
+        yield 1 / np.sqrt(1 + row - book.row_head[row])
+        yield 1 / np.sqrt(np.maximum(1, book.row_rivals[row]))
+        yield (field != 0) * is_result * 1.0
+        yield 1 / np.sqrt(1 + book.page_tokens[page] / 100)
+        yield 1 / np.sqrt(1 + book.row_tokens[row] / 10)
 
     def of_stretches(self) -> Table:
         book, stretch, page = self._book, self._book.row_stretch, self._book.stretch_page
@@ -153,7 +152,6 @@ class Features:
 
 
 def _rate(groups: Numbers, hits: NDArray[np.bool_], weights: Figures) -> Figures:
-    """For each item, the root of the share of hits in its group. A small group counts for less."""
-    _, group = np.unique(groups, return_inverse=True)
-    rates: Figures = np.sqrt(np.bincount(group, hits * weights) / (np.bincount(group, weights) + 2))
-    return rates[group]
+    """The root of the share of hits in each item's group. Groups are numbered from 0; a small one counts for less."""
+    rates: Figures = np.sqrt(np.bincount(groups, hits * weights) / (np.bincount(groups, weights) + 2))
+    return rates[groups]

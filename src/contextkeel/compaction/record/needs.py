@@ -3,7 +3,6 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from functools import cache
 from itertools import repeat
 
 import numpy as np
@@ -30,14 +29,18 @@ class Needs:
         for number, page in enumerate(book.pages):
             self._latest.update(zip(page.subjects, repeat(number)))
         self._ties = _user_ties(book)
-        self._direct, self._outdated = cache(self._find_direct), cache(self._find_outdated)
+        # Plain dictionaries: a cached method would be a cycle, and keep the whole book until a full collection.
+        self._direct: dict[int, list[int]] = {}
+        self._newer: dict[int, dict[int, list[int]]] = {}
 
     def of(self, *wanted: int) -> list[int]:
         """These rows and all that they need, as far as not yet shown."""
         rows = [row for row in wanted if row not in self.shown and row not in self._stamps]
         found = set(rows)
         for row in rows:
-            for needed in self._direct(row):
+            if row not in self._direct:
+                self._direct[row] = self._find_direct(row)
+            for needed in self._direct[row]:
                 if needed not in found and needed not in self.shown and self._pages[needed] not in self._whole:
                     found.add(needed)
                     rows.append(needed)
@@ -82,9 +85,11 @@ class Needs:
         if (page := self._book.row_quoted_at[row]) > self._pages[row]:
             yield self._starts[page]
 
-    def _find_outdated(self, page: int) -> dict[int, list[int]]:
+    def _outdated(self, page: int) -> dict[int, list[int]]:
         """For each row of the page, the rows of the newest result that describe the same thing."""
-        newer: defaultdict[int, list[int]] = defaultdict(list)
+        if page in self._newer:
+            return self._newer[page]
+        newer = self._newer[page] = defaultdict[int, list[int]](list)
         for subject, places in self._book.pages[page].subjects.items():
             if (latest := self._latest[subject]) > page:
                 rows = [
