@@ -1,5 +1,6 @@
 """No input is known to make our code raise, so these tests plant the faults."""
 
+import importlib
 import sys
 
 import pytest
@@ -15,6 +16,7 @@ def plant(monkeypatch):
 
     def plant(package):
         """Every function under that name, wherever it has been imported."""
+        importlib.import_module("contextkeel.compaction.record.compose")  # a first cut would load it too late
         for name, module in list(sys.modules.items()):
             for attribute, value in list(vars(module).items()) if name.startswith("contextkeel.") else ():
                 path = f"{value.__module__}.{value.__name__}" if type(value) is type(fail) else ""
@@ -30,7 +32,7 @@ def check_degraded(provider, talk):
 
 
 @pytest.mark.parametrize(
-    "package", ["outlines", "record.rendering", "record.compose", "record.features", "notes", "shorten.shorten"]
+    "package", ["outlines", "record.scorer", "record.compose", "record.features", "notes", "shorten.shorten"]
 )
 def test_a_fault_in_a_cut_gives_a_plainer_view(provider, connect, format, plant, package):
     history = History(format).user("Count the pages.").work(60)

@@ -10,7 +10,6 @@ from hashlib import sha256
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.matches import Matcher
-from contextkeel.compaction.offer import is_declared
 from contextkeel.compaction.outlines.embedded import parse_json
 from contextkeel.compaction.passages import Passage, find_passages
 from contextkeel.compaction.spans import find_spans
@@ -54,7 +53,7 @@ def with_additions(conversation: Conversation, cut: Cut, edited: dict[int, Json 
         wanting = [index for index in range(first, len(stats)) if stats[index].result_ids]
     if not wanting:
         return edited
-    name = _name(conversation, cut), cut.record, cut.made_at, cut.spare, is_chat, _offers_recall(conversation)
+    name = _name(conversation, cut), cut.record, cut.made_at, cut.spare, is_chat, conversation.offers_recall
     known = _additions.get(name) or _additions.put(name, Memo(4000), 500 + len(cut.record) // 10)
     edited, shown, spare = dict(edited), [cut.record], cut.spare
     for index in wanting:
@@ -75,10 +74,6 @@ def with_additions(conversation: Conversation, cut: Cut, edited: dict[int, Json 
 
 def _name(conversation: Conversation, cut: Cut) -> tuple[str, str]:
     return conversation.target.tenant, conversation.keys[cut.start]
-
-
-def _offers_recall(conversation: Conversation) -> bool:
-    return bool(conversation.recall_tool) or is_declared(conversation.format, conversation.request)
 
 
 def _passages(conversation: Conversation, start: int, stop: int) -> list[Passage]:
@@ -107,7 +102,7 @@ def _for_stubs(conversation: Conversation, cut: Cut, index: int, shown: list[str
         if any(earlier.text in text for text in shown):
             continue
         note = f"{stub.text}\n\n[contextkeel: the same call had a longer result earlier, which was cut."
-        if _offers_recall(conversation):
+        if conversation.offers_recall:
             text = f"{note} To read it, recall the handle {earlier.handle}.]"
         else:
             text = f"{note} It follows, and holds only if nothing has changed.]\n{earlier.text}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
-from contextkeel.compaction.offer import free_name
+from contextkeel.compaction.offer import free_name, is_declared
 from contextkeel.compaction.prompt import Prompt
 from contextkeel.errors import InvalidRequest
 from contextkeel.events import Target
@@ -91,6 +91,10 @@ class Conversation:
     def recall_tool(self) -> str | None:
         """The name under which a cut view offers our tool."""
         return self._free_name if self.may_offer_recall else None
+
+    @property
+    def offers_recall(self) -> bool:
+        return bool(self.recall_tool) or is_declared(self.format, self.request)
 
     @cached_property
     def _free_name(self) -> str | None:

@@ -5,7 +5,6 @@ from functools import cache, cached_property
 from itertools import accumulate, groupby
 
 from contextkeel.compaction.conversation import Conversation
-from contextkeel.compaction.offer import is_declared
 from contextkeel.compaction.passages import Passage, find_passages
 from contextkeel.compaction.pins import explicit_pins
 from contextkeel.compaction.record.frame import Frame
@@ -23,10 +22,7 @@ GAP_TOKENS = 4
 class CutIndex:
     def __init__(self, conversation: Conversation, is_plain: bool) -> None:
         self.shorten = keep_start if is_plain else shorten
-        self.conversation, self.offers_recall = (
-            conversation,
-            bool(conversation.recall_tool) or is_declared(conversation.format, conversation.request),
-        )
+        self.conversation, self.offers_recall = conversation, conversation.offers_recall
         self.spans = find_spans(conversation.stats, conversation.head, conversation.format)
         self.standing = find_standing(conversation, find_passages(conversation, self.spans), is_plain)
         self.passages, self.request = self.standing.passages, self.standing.request

@@ -3,7 +3,6 @@
 import re
 from hashlib import sha256
 
-from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
 from contextkeel.compaction.outlines.embedded import parse_json
 from contextkeel.compaction.outlines.oneline import inline
@@ -32,15 +31,6 @@ def recall(query: str = "", handle: str = "", page: int = 1) -> str:
     that original page by page.
     """
     return RECALL_PLACEHOLDER
-
-
-def is_recall(tool_name: str) -> bool:
-    """Frameworks put a prefix before a tool's name."""
-    return tool_name == "recall" or tool_name.endswith(("_recall", ".recall", "-recall"))
-
-
-def is_offered(conversation: Conversation) -> bool:
-    return any(map(is_recall, conversation.format.tool_names(conversation.request)))
 
 
 def page_tokens(limit: int | None) -> int:

@@ -7,6 +7,7 @@ from contextkeel.compaction.additions import forget_additions
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut_store import prefix_keys
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
+from contextkeel.compaction.offer import is_declared, is_recall
 from contextkeel.compaction.passages import Passage, find_passages
 from contextkeel.compaction.search import forget_texts
 from contextkeel.compaction.shorten import keep_start, shorten
@@ -32,24 +33,24 @@ class Rewrites:
 
     def apply(self, conversation: Conversation) -> Conversation:
         passages = find_passages(conversation, find_spans(conversation.stats, conversation.head, conversation.format))
-        keys, offers_recall = prefix_keys(conversation, None), recall.is_offered(conversation)
+        keys, offers_recall = prefix_keys(conversation, None), is_declared(conversation.format, conversation.request)
         texts: dict[int, dict[int, str]] = {}
         capped = 0
         for passage in passages:
             if passage.position < 0 or passage.call is None:
                 continue
-            is_recall = _is_placeholder(passage)
-            if is_recall or (passage.call.name in self._rules and passage.index not in conversation.pinned):
+            asks_recall = _is_placeholder(passage)
+            if asks_recall or (passage.call.name in self._rules and passage.index not in conversation.pinned):
                 key = keys[passage.index + 1], passage.handle, offers_recall
                 if (text := self._known.get(key)) is None:
-                    if is_recall:
+                    if asks_recall:
                         text = self._recalled(passage.call.arguments, passage.step, passages, conversation.target)
                     else:
                         text = self._capped(passage, offers_recall, conversation.target)
                     self._known.put(key, text, len(text) + 200)
                 if text != passage.text:
                     texts.setdefault(passage.index, {})[passage.position] = text
-                    capped += not is_recall
+                    capped += not asks_recall
         return _with_texts(conversation, texts, capped) if texts else conversation
 
     def _recalled(self, arguments: str, step: int, passages: list[Passage], target: Target) -> str:
@@ -83,7 +84,7 @@ class Rewrites:
 
 def _is_placeholder(passage: Passage) -> bool:
     """Only the recall tool's own result counts: a fetched page that quotes the placeholder does not."""
-    return bool(passage.call and recall.is_recall(passage.call.name) and RECALL_PLACEHOLDER in passage.text[:200])
+    return bool(passage.call and is_recall(passage.call.name) and RECALL_PLACEHOLDER in passage.text[:200])
 
 
 def _with_texts(conversation: Conversation, texts: dict[int, dict[int, str]], capped: int) -> Conversation:
