@@ -92,6 +92,7 @@ def _tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # our matrices are small, and its idle threads spin
     import_module("contextkeel.compaction.record.compose")  # else the first cut would wait for numpy
     gc.freeze()  # so that collections pass over all that was imported
+    gc.set_threshold(20_000)  # a collection stops every stream, and most of what a cut makes is freed without one
     sys.setswitchinterval(0.0005)  # while a cut is being made, the event loop waits this long after each system call
     if sys.platform != "win32":  # a stream takes two sockets, and the usual limit is 1,024
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
