@@ -3,17 +3,14 @@
 Each addition follows from the cut and the messages up to its own, so every later view has the same one.
 """
 
-import json
 import logging
-from hashlib import sha256
+from itertools import zip_longest
 
-from contextkeel.compaction.conversation import Conversation
+from contextkeel.compaction.conversation import Conversation, call_digest
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.matches import Matcher
-from contextkeel.compaction.outlines.embedded import parse_json
 from contextkeel.compaction.passages import Passage, find_passages
 from contextkeel.compaction.spans import find_spans
-from contextkeel.formats.entry import ToolCall
 from contextkeel.jsonio import Json
 from contextkeel.memo import Memo
 from contextkeel.profiles.counting import count
@@ -30,11 +27,10 @@ Addition = dict[int, str]
 
 _additions: Memo[tuple[object, ...], Memo[tuple[str, int], Addition]] = Memo(2_000_000)
 _matchers: Memo[tuple[str, str], Matcher] = Memo(REMEMBERED_TOKENS)
-_calls: Memo[tuple[str, str], frozenset[bytes]] = Memo(200_000)
 
 
 def forget_additions() -> None:
-    for memo in _additions, _matchers, _calls:
+    for memo in _additions, _matchers:
         memo.clear()
 
 
@@ -91,12 +87,10 @@ def _matches(conversation: Conversation, cut: Cut, index: int, shown: list[str],
 def _for_stubs(conversation: Conversation, cut: Cut, index: int, shown: list[str], spare: int) -> Addition:
     """A tool may answer a repeated call by pointing to its earlier result, and cannot know that this was cut."""
     addition, tokens = Addition(), int(RESULT_SHARE * spare)
-    for stub, identity in _short_repeats(conversation, cut, index):
+    for stub, digest in _short_results(conversation, cut, index):
         earlier = None  # the newest full answer
-        for passage in _passages(conversation, conversation.head, index + 1):
-            is_answer = passage.index < index and not passage.failed
-            if is_answer and passage.call and _identity(passage.call) == identity:
-                earlier = earlier if earlier and _stands_for(passage, earlier) else passage
+        for passage in _earlier_answers(conversation, cut, digest, index):
+            earlier = earlier if earlier and _stands_for(passage, earlier) else passage
         if not earlier or earlier.index >= cut.start or not _stands_for(stub, earlier):
             continue
         if any(earlier.text in text for text in shown):
@@ -114,20 +108,28 @@ def _for_stubs(conversation: Conversation, cut: Cut, index: int, shown: list[str
     return addition
 
 
-def _short_repeats(conversation: Conversation, cut: Cut, index: int) -> list[tuple[Passage, bytes]]:
-    """The message's short results whose call was also made behind the cut. This runs on every turn."""
+def _short_results(conversation: Conversation, cut: Cut, index: int) -> list[tuple[Passage, bytes]]:
     stats, start = conversation.stats, index
     while start > cut.start and (not stats[start].call_ids or stats[start - 1].role == "assistant"):
         start -= 1
     results = [p for p in _passages(conversation, start, index + 1) if p.index == index and p.position >= 0]
-    short = [(p, _identity(p.call)) for p in results if p.call and len(p.text) <= LONGEST_STUB]
-    if not short:
+    return [(p, call_digest(p.call)) for p in results if p.call and len(p.text) <= LONGEST_STUB]
+
+
+def _earlier_answers(conversation: Conversation, cut: Cut, digest: bytes, stop: int) -> list[Passage]:
+    """To the same call, if one that was cut is long. This runs on every turn, so it reads no other message."""
+    stats, places = conversation.stats, list[tuple[int, int]]()
+    for asked in [index for index, stat in enumerate(stats[:stop]) if digest in stat.call_digests]:
+        for call_id, its_digest in zip_longest(stats[asked].call_ids, stats[asked].call_digests):
+            if its_digest == digest:  # a hosted call has no id here, and holds its own result
+                answers = (index for index in range(asked, stop) if call_id in stats[index].result_ids)
+                places.append((asked, next(answers, asked) if call_id is not None else asked))
+    if not any(answered < cut.start and stats[answered].size_bytes > LONGEST_STUB for _, answered in places):
         return []
-    if (calls := _calls.get(name := _name(conversation, cut))) is None:
-        cut_off = _passages(conversation, conversation.head, cut.start)
-        calls = frozenset(_identity(p.call) for p in cut_off if p.call and len(p.text) > LONGEST_STUB)
-        _calls.put(name, calls, len(calls) + 10)
-    return [(result, identity) for result, identity in short if identity in calls]
+    passages = (passage for asked, answered in places for passage in _passages(conversation, asked, answered + 1))
+    same = [p for p in passages if p.call and not p.pending and call_digest(p.call) == digest]
+    was_long = any(p.index < cut.start and len(p.text) > LONGEST_STUB for p in same)
+    return [passage for passage in same if was_long and not passage.failed]
 
 
 def _stands_for(result: Passage, earlier: Passage) -> bool:
@@ -136,8 +138,3 @@ def _stands_for(result: Passage, earlier: Passage) -> bool:
         return False
     lines = {line for line in map(str.strip, result.text.splitlines()) if len(line) > 8 and line[0] != "<"}
     return lines.isdisjoint(map(str.strip, earlier.text.splitlines()))
-
-
-def _identity(call: ToolCall) -> bytes:
-    arguments = json.dumps(parse_json(call.arguments) or call.arguments, sort_keys=True, default=str)
-    return sha256(f"{call.name} {arguments}".encode(errors="replace")).digest()

@@ -1,5 +1,6 @@
 """A request, read once: each message is measured the first time that it is seen."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,11 +12,12 @@ import msgspec
 
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
 from contextkeel.compaction.offer import free_name, is_declared
+from contextkeel.compaction.outlines.embedded import parse_json
 from contextkeel.compaction.prompt import Prompt
 from contextkeel.errors import InvalidRequest
 from contextkeel.events import Target
 from contextkeel.formats import Format, parts
-from contextkeel.formats.entry import Entry, Role
+from contextkeel.formats.entry import Entry, Role, ToolCall
 from contextkeel.jsonio import Json, dumps, loads
 from contextkeel.memo import Memo
 from contextkeel.profiles.counting import MESSAGE_TOKENS, REPLY_TOKENS, count, count_entry
@@ -37,6 +39,7 @@ class MessageStats(NamedTuple):
     size_bytes: int
     media_bytes: int
     call_ids: tuple[str, ...]
+    call_digests: tuple[bytes, ...]  # in the order of the ids, and then for hosted calls
     result_ids: tuple[str, ...]
     from_user: bool
     pinned: bool
@@ -223,6 +226,12 @@ class Reader:
         return key[1], self._counts.get(key) or self._counts.put(key, count(data.decode()))
 
 
+def call_digest(call: ToolCall) -> bytes:
+    """The same for a repeat of the call, however its arguments are ordered and spaced."""
+    arguments = json.dumps(parse_json(call.arguments) or call.arguments, sort_keys=True, default=str)
+    return sha256(f"{call.name} {arguments}".encode(errors="replace")).digest()
+
+
 def weightless(stat: MessageStats) -> MessageStats:
     """For a message that the provider does not read."""
     return stat._replace(tokens=0, guessed_tokens=0)
@@ -252,6 +261,7 @@ def _measure(message: Json, data: bytes, format: Format) -> MessageStats:
         size_bytes=len(data) + 1,
         media_bytes=max(0, len(data) - len(dumps(entry.full_text))) if entry.media else 0,
         call_ids=tuple(call.id for call in entry.calls),
+        call_digests=tuple(map(call_digest, [*entry.calls, *(call for call, _ in entry.hosted)])),
         result_ids=tuple(result.call_id for result in entry.results),
         from_user=entry.role == "user" or (entry.role == "tool" and bool(entry.text)),
         pinned=PIN_MARK in message,
