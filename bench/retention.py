@@ -18,6 +18,7 @@ import math
 import os
 import re
 import sys
+import threading
 import warnings
 from collections import Counter, defaultdict
 from functools import partial
@@ -31,6 +32,7 @@ import httpx2
 from contextkeel import Keel, KeelError
 from contextkeel.compaction.conversation import Reader
 from contextkeel.compaction.record import scorer
+from contextkeel.effects import BACKGROUND
 from contextkeel.profiles.counting import REPLY_TOKENS, count, fitting_prefix
 from contextkeel.report.logs import read_logs
 from contextkeel.report.prices import RELATIVE, Charge
@@ -117,6 +119,9 @@ def ours_with_notes(trial, budget_share):
         response = client.post(
             "http://stand-in.invalid/v1/chat/completions", json={**script.log.request, "messages": history}
         )
+        for thread in threading.enumerate():  # notes are written in the background
+            if thread.name == BACKGROUND:
+                thread.join()
         return model.last if response.is_success else history  # which counts as over the budget
 
     return view

@@ -3,14 +3,17 @@
 A driver performs each effect and sends back its value, or throws its exception into the generator.
 """
 
+import threading
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from contextkeel.errors import KeelError
 
 T = TypeVar("T")
+BACKGROUND = "contextkeel-background"  # the name of its threads and tasks
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,7 @@ class Send:
     timeout_s: float | None = None  # for the headers and for any silence, if shorter than the driver's own
     own_credentials: bool = False  # the HTTP client must add none of the primary's
     other_origin: bool = False
+    outlasts_client: bool = False  # `timeout_s` holds even where the driver's own is shorter
 
 
 @dataclass(slots=True)
@@ -116,6 +120,16 @@ def relayed(steps: Steps[T], run: Callable[..., Any]) -> Steps[T]:
         run(steps.close)
 
 
+def in_background(steps: Steps[None]) -> Background:
+    """The steps keep their tenant and their span."""
+    return Background(relayed(steps, copy_context().run))
+
+
+def on_daemon_thread(function: Callable[[], object]) -> None:
+    """A program that ends is not held up."""
+    threading.Thread(target=function, name=BACKGROUND, daemon=True).start()
+
+
 def run_offline(steps: Steps[T]) -> T:
     """Drive `steps` on this thread, without a network."""
     try:
@@ -137,5 +151,7 @@ def run_offline(steps: Steps[T]) -> T:
 def _perform(effect: Effect) -> Any:
     if isinstance(effect, Await):
         return effect.future.result(effect.timeout_s)
+    if isinstance(effect, Background):
+        return on_daemon_thread(lambda: run_offline(effect.steps))
     assert isinstance(effect, Work)
     return effect.function()

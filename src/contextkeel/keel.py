@@ -118,6 +118,7 @@ class Keel:
         outgoing = run_offline(preparer.prepare())
         if not (outgoing and outgoing.fitted):
             raise preparer.cannot_fit or AssertionError
+        run_offline(preparer.look_ahead(outgoing))
         outgoing.fitted.request = outgoing.request
         return outgoing.fitted
 

@@ -76,13 +76,13 @@ class Notes:
     """How notes are asked for. `window` is the summariser's own, where it differs from the conversation's."""
 
     prompt: str | None = None
-    max_tokens: int = 1500
+    max_tokens: int | None = None
     window: int | None = None
     timeout_s: float = 90
 
     def __post_init__(self) -> None:
         _check_type("notes.prompt", self.prompt, str | None, "text")
-        _check_count("notes.max_tokens", self.max_tokens, optional=False)
+        _check_count("notes.max_tokens", self.max_tokens)
         _check_count("notes.window", self.window)
         _check_seconds("notes.timeout_s", self.timeout_s)
 

@@ -84,3 +84,14 @@ def test_events_warn_before_the_cut_and_hold_no_message_text(caplog):
     assert events[1].data["tokens_after"] == report.tokens_after == sum(report.after.values())
     assert report.after["record"] > 0 and report.before["tool_results"] > report.after["tool_results"]
     assert "cut " in caplog.text and "hunter2" not in caplog.text + json.dumps([event.data for event in events])
+
+
+def test_past_what_memory_holds_cuts_are_lost_gradually_and_an_event_says_so(monkeypatch):
+    monkeypatch.setattr("contextkeel.compaction.cut_store.MEMORY_BYTES", 60_000)
+    events, requests = [], []
+    keel = Keel(budget=900, on_event=events.append)
+    while "memory_full" not in {event.kind for event in events}:
+        requests.append(History().user(f"I am user {len(requests)}.").work(12).request)
+        keel.fit(requests[-1])
+    assert len(requests) > 40
+    assert sum(keel.fit(request).report.new_cut for request in requests) < len(requests) / 2

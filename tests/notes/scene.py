@@ -47,13 +47,15 @@ class Scene:
         self.stack.callback(self.talk.close)
         return self
 
-    def send(self, history=None):
+    def send(self, history=None, settles=True):
         """The request for the agent's own reply, which must have succeeded."""
         request = (history or self.history).signed
         named = {name: request.pop(name) for name in ("model", "messages", "input", "max_tokens") if name in request}
         sent = self.talk.resource.create(**named, extra_body=request)
         if self.is_async:
             self.talk.runner.run(sent)
+        if settles:
+            self.talk.settle()
         assert self.replies[-1].reply.text == "Done."
         return self.replies[-1]
 

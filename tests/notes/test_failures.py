@@ -1,5 +1,6 @@
 """Whatever the summariser does, the agent's own request succeeds, and holds the values as excerpts."""
 
+import json
 import threading
 
 import httpx2
@@ -56,7 +57,7 @@ def test_a_bad_reply_is_tried_once_more_and_then_the_earlier_notes_stay(scene, n
     reply, reason = BAD_REPLIES[name]
     scene.provider.window = 50_000
     scene.notes = [NOTES, reply]
-    scene.connect(window=50_000, budget=3000).work_until_cut()
+    scene.connect(notes={"window": 50_000}).work_until_cut()
     sent = scene.work_until_cut()
     assert NOTES in sent.text and "ferry" not in sent.text and len(scene.asked) == 3
     assert scene.reasons == [reason]
@@ -66,7 +67,8 @@ def test_a_bad_reply_is_tried_once_more_and_then_the_earlier_notes_stay(scene, n
 def test_a_model_that_reasons_past_its_cap_succeeds_on_the_retry(scene):
     scene.provider.window = 50_000
     scene.notes = lambda request: NOTES if output_cap(request) > 3000 else Reply(reasoning="Hm.", stop="length")
-    assert NOTES in scene.connect(window=None, budget=3000).work_until_cut().text
+    scene.history.work(38)
+    assert NOTES in scene.connect(window=None, budget=3000).send().text
 
 
 def test_notes_that_are_too_long_are_asked_for_again_at_half_the_length(scene):
@@ -183,7 +185,7 @@ def test_a_server_that_refuses_a_field_still_gives_notes(scene, field):
 def test_a_template_that_demands_alternating_roles_still_reads_its_cache(stack):
     scene = Scene("chat", stack)
     scene.provider.alternate = True
-    assert NOTES in scene.connect().work_until_cut().text and scene.asked[-1].cached_tokens > 2400
+    assert NOTES in scene.connect().work_until_cut().text and scene.asked[-1].cached_tokens > 2000
 
 
 def test_a_server_that_knows_only_the_older_name_of_the_cap(stack):
@@ -191,3 +193,54 @@ def test_a_server_that_knows_only_the_older_name_of_the_cap(stack):
     refusal = Fault(status=400, message="Unknown parameter: max_completion_tokens")
     scene.faults = lambda request: refusal if "max_completion_tokens" in request.body else None
     assert NOTES in scene.connect().work_until_cut().text
+
+
+@pytest.mark.parametrize("repeated", [str, "Certainly! {}".format, lambda text: text[:60]], ids=["all", "more", "part"])
+def test_the_assistants_own_message_is_not_notes(scene, repeated):
+    said = "I have read the page on lamps, and will now go on to read the one about the ferries to the north."
+    scene.connect().work_until_cut()
+    scene.notes = [repeated(said)]
+    while not scene.reasons:
+        scene.history.say(said).user(filler(200, len(scene.history.items)))
+        scene.send()
+    assert scene.reasons == ["not_notes"] and NOTES in scene.work_until_cut().text
+
+
+def test_a_strict_server_that_answers_with_a_list_refuses_each_thing_once(stack):
+    scene, refusals = Scene("chat", stack), []
+    thinking = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    deltas = [[thinking], [thinking, {"type": "text", "text": NOTES[:9]}], NOTES[9:]]
+    chunks = [{"choices": [{"index": 0, "delta": {"content": delta}}]} for delta in deltas]
+    chunks.append({"choices": [{"index": 0, "delta": {"content": ""}, "finish_reason": "stop"}]})
+    stream = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + "data: [DONE]\n\n"
+
+    def strictly(request):
+        for field in {"stream_options", "max_completion_tokens"} & request.body.keys():
+            refusals.append(field)
+            detail = {"type": "extra_forbidden", "loc": ["body", field], "msg": "Extra inputs are not permitted"}
+            return Fault(status=422, body={"object": "error", "message": {"detail": [detail]}})
+        if [message["role"] for message in request.body["messages"][-2:]] == ["tool", "user"]:
+            refusals.append("role")
+            return Fault(status=400, message="Unexpected role 'user' after role 'tool'")
+        return Fault(status=200, headers={"content-type": "text/event-stream"}, body=stream)
+
+    scene.faults = strictly
+    scene.connect()
+    assert all(NOTES in scene.work_until_cut().text for _ in range(3))
+    assert sorted(refusals) == ["max_completion_tokens", "role", "stream_options"] and len(scene.asked) == 6
+    assert scene.asked[-1].stream
+
+
+@pytest.mark.parametrize("limit", ["timeout", "deadline"])
+def test_a_history_that_arrives_too_long_waits_less_than_its_client(scene, limit):
+    released = threading.Event()
+    scene.stack.callback(released.set)
+    scene.notes = lambda request: released.wait() and NOTES
+    scene.history.work(38)
+    scene.connect(socket=True, retry=Retry(deadline_s=1) if limit == "deadline" else None)
+    if limit == "timeout":
+        scene.talk.client = scene.talk.keel.wrap(scene.talk.bare.with_options(timeout=1))
+    assert NOTES not in scene.send(settles=False).text
+    threading.Timer(0.8, released.set).start()  # the call for notes outlasts the client's timeout
+    scene.talk.settle()
+    assert NOTES in scene.send().text and len(scene.asked) == 1

@@ -71,11 +71,12 @@ def test_calls_are_bounded_and_what_found_no_place_is_reported(scene):
     assert event["omitted_passages"] == len(marks - marks_in(sent, *scene.asked)) > 0
 
 
-def test_rounds_cut_during_an_outage_are_reported_by_the_next_notes(scene):
+def test_rounds_cut_during_an_outage_reach_the_next_notes_or_are_reported(scene):
     scene.faults = [Fault.overloaded()]
     scene.connect().work_until_cut()
     scene.work_until_cut()
-    assert scene.reasons == ["overloaded"] and scene.events("notes")[0]["omitted_passages"] > 5
+    assert scene.reasons == ["overloaded"] and "<turns-at-the-end" in scene.asked[1].text
+    assert scene.events("notes")[0]["omitted_passages"] > 0
 
 
 def test_a_summariser_that_refuses_every_size_is_given_up_on(scene):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from dataclasses import dataclass, field
 
 import anthropic
@@ -9,6 +10,7 @@ import httpx2
 import openai
 
 from contextkeel import Keel
+from contextkeel.effects import BACKGROUND
 from contextkeel.recovery.clock import InstantClock
 
 FORMATS = ("chat", "anthropic", "responses")
@@ -53,6 +55,17 @@ def sdk_client(format, url, *, is_async=False, **options):
     return (openai.AsyncOpenAI if is_async else openai.OpenAI)(base_url=f"{url}/v1", **options)
 
 
+def settle():
+    """Wait for what is being done on background threads."""
+    for thread in threading.enumerate():
+        if thread.name == BACKGROUND and thread is not threading.current_thread() and thread.is_alive():
+            thread.join(20)
+
+
+async def settle_tasks():
+    await asyncio.gather(*(task for task in asyncio.all_tasks() if task.get_name() == BACKGROUND))
+
+
 class Talk:
     """A wrapped client. `deltas` holds the text that streams have delivered, also where they then failed."""
 
@@ -70,6 +83,9 @@ class Talk:
             self.runner.close()
         else:
             self.bare.close()
+
+    def settle(self):
+        return self.runner.run(settle_tasks()) if self.runner else settle()
 
     def events_of(self, kind):
         return [event.data for event in self.events if event.kind == kind]

@@ -31,6 +31,8 @@ class Cut(msgspec.Struct, kw_only=True, frozen=True):
     notes: str = ""
     notes_cover: int = 0
     notes_saw: frozenset[int] = frozenset()  # the marks of the prompt that their writer read
+    awaits_notes: bool = False  # it has none, and some were being written
+    saved: int = 0  # what cuts and notes had saved when it was made, in tokens of input
     unsteady: int = 0  # how many of its last messages the client is known to rewrite
     spare: int = 0  # the tokens that it left free, by which the additions to its views are sized
     adds_matches: bool = False

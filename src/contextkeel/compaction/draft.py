@@ -35,6 +35,11 @@ class CutTarget:
     unsteady: int | None = None  # the last cut did not last, and the client rewrites so many of its last messages
     is_plain: bool = False  # after a fault in our own code: whole steps, and nothing that needs a parser
     ratio: float = 1.0  # the provider's tokens for one of ours
+    keeps_from: int | None = None  # a message from which on all should stay, as far as it fits
+    is_for_notes: bool = False  # it only replaces a cut whose notes came late
+    is_to_save_money: bool = False  # the whole history would fit the window
+    arrived_over: bool = False  # nothing could have been prepared for this history
+    wait_s: float = 0  # the longest that its request can wait
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,11 @@ class Draft:
         spare = self.record_tokens - self.cut_index.frame_tokens - self.cut_index.quotes_tokens(self.layout.quoted)
         return int(spare * (NOTES_SHARE if self.plan.excerpts else MOST_FILL))
 
+    def has_cut_since(self, first: int, stop: int | None = None) -> bool:
+        """Whether it cuts anything but the request, from message `first` on."""
+        among, request = range(first, self.layout.start if stop is None else stop), self.cut_index.request
+        return any(passage.index in among and passage not in request for passage in self.cut_index.passages)
+
 
 def draw_up(cut_index: CutIndex, cut_target: CutTarget, strategy: Strategy, settings: Settings, squeeze: int) -> Draft:
     """`squeeze` takes tokens off the room, after a view came out larger than estimated."""
@@ -61,6 +71,8 @@ def draw_up(cut_index: CutIndex, cut_target: CutTarget, strategy: Strategy, sett
         plan = Plan(first_kept=0, excerpts=True)
     else:
         plan = _checked(strategy.plan(cut_index.steps, int(FILL * room.tokens), keep_rounds))
+    if (kept := cut_target.keeps_from) is not None:
+        plan = replace(plan, first_kept=min(plan.first_kept, sum(span.stop <= kept for span in cut_index.spans)))
     if most_rounds := keep_rounds if cut_target.by_rounds or cut_target.minimal else settings.max_rounds:
         plan = replace(plan, first_kept=max(plan.first_kept, newest(cut_index.steps, 0, most_rounds)))
     keeps_rounds = bool(keep_rounds) or cut_target.repair_only

@@ -9,12 +9,15 @@ from functools import partial
 
 import msgspec
 
+from contextkeel.compaction.ahead import LEAST_HELD_TOKENS, NOTES_FILL, HeldCuts, Nearness
 from contextkeel.compaction.conversation import Conversation, MessageStats, Reader
-from contextkeel.compaction.cut import Recalled
+from contextkeel.compaction.cut import Cut, Recalled
 from contextkeel.compaction.cut_store import CutStore, applies, prefix_keys
 from contextkeel.compaction.cutter import Cutter
 from contextkeel.compaction.draft import CutTarget
 from contextkeel.compaction.fitted import Fitted
+from contextkeel.compaction.index import ends_in_signed_tool_round
+from contextkeel.compaction.notes.jobs import NoteJobs
 from contextkeel.compaction.notes.summariser import AskModel
 from contextkeel.compaction.rewrites import Rewrites
 from contextkeel.compaction.rewriting_clients import RewritingClients
@@ -30,6 +33,7 @@ from contextkeel.stores import Store
 
 NEAR_BUDGET = 0.8
 ROOM_FOR_RECALL = 3000  # tokens stay free for its answers
+LEAST_WAIT_FOR_A_CUT_S = 5
 LEAST_USEFUL_ROOM = 1 / 3  # of the room under the ceiling
 
 
@@ -48,6 +52,8 @@ class Limits:
     short_system: bool = False
     minimal: bool = False  # the last two rounds and a minimal record
     replace_cut: bool = False  # the provider refused the view: cut afresh, which also drops stale signed thinking
+    wait_s: float = 0  # the longest that the request can wait for notes
+    is_sent: bool = False  # the model has seen a view of this request, so one that fits must stay
 
     def allows(self, stats: list[MessageStats], other_bytes: int) -> bool:
         """By all but the number of tokens."""
@@ -64,7 +70,8 @@ class Fitter:
     def __init__(self, settings: Settings, events: Events, store: Store | None) -> None:
         self._settings, self._events = settings, events
         self._reader, self._rewrites = Reader(), Rewrites(settings, events)
-        self._cutter, self._cuts = Cutter(settings, events), CutStore(store, events)
+        self._notes, self._held = NoteJobs(settings, events, store), HeldCuts()
+        self._cutter, self._cuts = Cutter(settings, events, self._notes), CutStore(store, events)
         self._rewriting = RewritingClients()
         self._fingerprint = settings.cut_fingerprint()
         self._cutting: dict[str, Future[None]] = {}
@@ -77,7 +84,9 @@ class Fitter:
         """Drop what this process remembers. The shared store is the caller's to clear. Gives the number of cuts."""
         self._cutter.forget()
         self._rewrites.clear()
-        return self._cuts.memory.forget(tenant).cuts_in_memory
+        self._held.clear()
+        self._notes.store.memory.forget(tenant)
+        return self._cuts.forget(tenant)
 
     def fit(self, original: Conversation, limits: Limits, ask: AskModel | None) -> Steps[Fitted]:
         """Without `ask`, only a function of the user's can write notes."""
@@ -96,7 +105,7 @@ class Fitter:
         conversation.may_offer_recall, keys = original.may_offer_recall, self._keys(conversation, limits)
         view = yield from self._stored_view(conversation, keys, limits)
         is_new = False
-        if self._cut_target(view, keys, limits):
+        if self._cut_target(view, keys, limits, (yield from self._notes_have_come(view, limits))):
             view, is_new = yield from self._cut_once(conversation, keys, limits, ask)
         elif not view.cut and 2 * view.tokens > (limits.budget or math.inf):
             self._cutter.files.watch(conversation)
@@ -113,6 +122,34 @@ class Fitter:
             )
             yield from self._cuts.save(conversation, self._keys(conversation, limits), cut, replace=True)
 
+    def look_ahead(self, view: View, limits: Limits, ask: AskModel | None) -> Steps[None]:
+        """Prepare for the next cut of a view that has just been answered, if that is near."""
+        conversation, most_rounds = view.conversation, self._settings.max_rounds
+        budget = limits.budget / limits.ratio if limits.budget else math.inf
+        if limits.minimal or (2 * view.tokens < budget and not most_rounds):
+            return
+        keys = self._keys(conversation, limits)
+        limit = self._limit(view, keys, limits)
+        near = Nearness.of(view, limit - _room_for_recall(view, limit), most_rounds)
+        if not near.wants_notes or conversation.format.history_is_on_server(conversation.request):
+            return
+        by_rounds = bool(most_rounds) and 2 * view.tokens < limit
+        cut_target = replace(self._target(view, limit, limits), by_rounds=by_rounds)
+        yield from self._notes.start_ahead(view, cut_target, ask, partial(self._cutter.draft, conversation, cut_target))
+        # `fit` holds no cut, so that what it gives does not depend on timing.
+        is_steady = not (view.cut and view.cut.unsteady)
+        if ask and near.wants_cut and is_steady and not by_rounds and cut_target.tokens >= LEAST_HELD_TOKENS:
+            notes = self._notes.ready_in_memory(view)
+            make = partial(self._cutter.cut_ahead, conversation, cut_target, notes)
+            yield from self._held.prepare(view, keys, notes.covers, make)
+
+    def _notes_have_come(self, view: View, limits: Limits) -> Steps[bool]:
+        """A cut that had to go without any is replaced, once."""
+        if limits.is_sent or not (view.cut and view.cut.awaits_notes):
+            return False
+        notes = (yield from self._notes.ready(view)).written
+        return bool(notes.text) and notes.asked_at <= view.cut.made_at
+
     def _keys(self, conversation: Conversation, limits: Limits) -> list[str]:
         others = limits.max_bytes, limits.max_media, limits.max_messages, limits.minimal
         return prefix_keys(conversation, (self._fingerprint, limits.basis, others))
@@ -126,25 +163,35 @@ class Fitter:
         )
         return build_view(conversation, (yield from self._cuts.latest(conversation, keys, may_be_cut)))
 
-    def _cut_target(self, view: View, keys: list[str], limits: Limits) -> CutTarget | None:
+    def _cut_target(self, view: View, keys: list[str], limits: Limits, for_notes: bool = False) -> CutTarget | None:
         """What a new cut must achieve, or `None` where the view can go as it is."""
         tokens, limit = view.tokens, self._limit(view, keys, limits)
-        size_bytes = limits.max_bytes or math.inf
-        if view.recall_tool and view.cut and view.cut.made_at < len(view.conversation.messages) and limit < math.inf:
-            tokens += int(min(ROOM_FOR_RECALL, (limit - view.conversation.fixed_tokens) / 8))
+        if view.cut and view.cut.made_at < len(view.conversation.messages):
+            tokens += _room_for_recall(view, limit)
         too_large = tokens > limit or not limits.allows(view.stats, view.conversation.other_bytes)
         by_rounds = self._settings.max_rounds is not None and view.rounds > self._settings.max_rounds
-        forced = limits.replace_cut or (limits.minimal and not view.cut)
+        forced = for_notes or limits.replace_cut or (limits.minimal and not view.cut)
         if not (too_large or by_rounds or (forced and view.messages)):
             return None
-        window = limits.window or limits.ceiling or limits.budget
+        was_by_rounds = for_notes and self._settings.max_rounds is not None and view.conversation.tokens <= limit
+        return replace(
+            self._target(view, limit, limits),
+            by_rounds=by_rounds or was_by_rounds,
+            repair_only=limits.replace_cut and not (too_large or by_rounds or view.cut or limits.minimal),
+            is_for_notes=for_notes and not (too_large or by_rounds),
+            arrived_over=_arrived_over(view, limit, self._settings.max_rounds),
+        )
+
+    def _target(self, view: View, limit: float, limits: Limits) -> CutTarget:
+        window, settings = limits.window or limits.ceiling or limits.budget, self._settings
+        would_fit = view.conversation.tokens * limits.ratio < (limits.window or math.inf)
         return CutTarget(
             tokens=int(min(limit, 4 * view.conversation.tokens + 10_000)),
-            size_bytes=size_bytes,
+            size_bytes=limits.max_bytes or math.inf,
             window=int(window / limits.ratio) if window else None,
-            by_rounds=by_rounds,
             minimal=limits.minimal,
-            repair_only=limits.replace_cut and not (too_large or by_rounds or view.cut or limits.minimal),
+            is_to_save_money=bool(settings.budget or settings.max_rounds) and would_fit,
+            wait_s=limits.wait_s,
             media=limits.max_media,
             messages=limits.max_messages and limits.max_messages - view.conversation.head,
             ratio=limits.ratio,
@@ -174,10 +221,10 @@ class Fitter:
         try:
             if first is not mine:
                 with suppress(TimeoutError):
-                    yield Await(first, self._settings.notes.timeout_s + 30)
-                limits = replace(limits, replace_cut=False)
+                    yield Await(first, limits.wait_s + LEAST_WAIT_FOR_A_CUT_S)
+                limits = replace(limits, replace_cut=False, wait_s=0)
             view = yield from self._stored_view(conversation, keys, limits)  # another may have finished just now
-            cut_target = self._cut_target(view, keys, limits)
+            cut_target = self._cut_target(view, keys, limits, (yield from self._notes_have_come(view, limits)))
             made = (yield from self._cut(view, keys, cut_target, limits, ask)) if cut_target else view
             return made, made is not view
         finally:
@@ -192,7 +239,8 @@ class Fitter:
         unsteady = (previous.unsteady or None) if previous else self._rewriting.unsteady_messages(conversation)
         cut_target = replace(cut_target, unsteady=unsteady)
         try:
-            cut = yield from self._cutter.cut(current, cut_target, ask)
+            cut = yield from self._held_cut(current, keys, cut_target, limits)
+            cut = cut or (yield from self._cutter.cut(current, cut_target, ask))
         except KeelError:
             raise
         except Exception as error:  # a fault in the user's own strategy or pin rule comes again, and is raised
@@ -215,6 +263,20 @@ class Fitter:
             yield from self._cuts.save(conversation, keys, cut, replace=True)
         return build_view(conversation, cut)
 
+    def _held_cut(self, current: View, keys: list[str], cut_target: CutTarget, limits: Limits) -> Steps[Cut | None]:
+        """The cut that was made ahead, where it serves as well as a new one would."""
+        conversation, made = current.conversation, self._held.find(keys)
+        is_special = limits.replace_cut or cut_target.by_rounds or cut_target.unsteady is not None
+        if not made or is_special or not applies(made.cut, conversation) or ends_in_signed_tool_round(conversation):
+            return None
+        notes, made = (yield from self._notes.ready(current)), self._cutter.brought_forward(made, conversation)
+        view = build_view(conversation, made.cut)
+        if notes.written.covers != made.cut.notes_cover or self._cut_target(view, keys, limits):
+            return None
+        if Nearness.of(view, cut_target.tokens, None).fill > NOTES_FILL:  # the next cut would follow too soon
+            return None
+        return self._cutter.put_to_use(made, current, cut_target, notes)
+
     def _announce(self, fitted: Fitted, view: View, keys: list[str], limits: Limits) -> None:
         target, budget = view.conversation.target, limits.budget
         if fitted.is_new_cut:
@@ -234,6 +296,22 @@ class Fitter:
         if not self._warned.get((kind, key)):
             self._warned.put((kind, key), True)
             self._events.emit(kind, target, logging.WARNING, **data)
+
+
+def _room_for_recall(view: View, limit: float) -> int:
+    is_offered = view.recall_tool and view.cut and limit < math.inf
+    return int(min(ROOM_FOR_RECALL, (limit - view.conversation.fixed_tokens) / 8)) if is_offered else 0
+
+
+def _arrived_over(view: View, limit: float, most_rounds: int | None) -> bool:
+    """Whether it was too large before its last reply, or has none. No turn then came at which to prepare."""
+    stats, stop = view.conversation.stats, view.conversation.last_index("assistant")
+    if view.cut or stop < 0:
+        return not view.cut
+    while stop and stats[stop - 1].role == "assistant":
+        stop -= 1
+    rounds = sum(stat.from_user for stat in stats[:stop])
+    return view.tokens - sum(stat.tokens for stat in stats[stop:]) > limit or rounds > (most_rounds or math.inf)
 
 
 def _with_attachments_trusted(conversation: Conversation, limits: Limits) -> Conversation:

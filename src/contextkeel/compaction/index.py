@@ -129,12 +129,13 @@ class CutIndex:
         quotes = sum(self.quote_tokens(passage) for passage in self.required if passage.step < step)
         return self.carried_tokens + (self.frame_tokens + quotes if quotes else 0)
 
-    def ends_in_signed_tool_round(self) -> bool:
-        """Its thinking is stale after a cut, and the provider refuses the round without it."""
-        runs = groupby(reversed(self.conversation.stats), key=lambda stat: stat.role == "assistant")
-        for is_reply, run in runs:
-            if is_reply and any(stat.bound for stat in run):
-                return self.conversation.stats[-1].role != "assistant"
-            if not is_reply and not any(stat.role == "tool" for stat in run):
-                break
-        return False
+
+def ends_in_signed_tool_round(conversation: Conversation) -> bool:
+    """Its thinking is stale after a cut, and the provider refuses the round without it."""
+    runs = groupby(reversed(conversation.stats), key=lambda stat: stat.role == "assistant")
+    for is_reply, run in runs:
+        if is_reply and any(stat.bound for stat in run):
+            return conversation.stats[-1].role != "assistant"
+        if not is_reply and not any(stat.role == "tool" for stat in run):
+            break
+    return False

@@ -6,7 +6,7 @@ Whatever a strategy proposes, the layout that comes out keeps the promises.
 from dataclasses import dataclass, field
 
 from contextkeel.compaction import pieces
-from contextkeel.compaction.index import GAP_TOKENS, CutIndex
+from contextkeel.compaction.index import GAP_TOKENS, CutIndex, ends_in_signed_tool_round
 from contextkeel.compaction.markers import omitted
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.pins import rule_pins
@@ -153,7 +153,7 @@ def _place_tail(cut_index: CutIndex, first: int, room: Room) -> Layout:
         quoted = {passage for passage in cut_index.required if passage.step < step}
         return Layout(cut_index.start_of(step), cut_index.tail_tokens(step), quoted)
 
-    if not cut_index.ends_in_signed_tool_round():
+    if not ends_in_signed_tool_round(cut_index.conversation):
         layout, is_request = layout_from(first), cut_index.spans[cut_index.last_possible_step].role == "user"
         available = room.tokens - cut_index.required_tokens(first)
         _drop_media(cut_index, layout, available, room)
@@ -171,7 +171,7 @@ def _place_tail(cut_index: CutIndex, first: int, room: Room) -> Layout:
             if passage not in cut_index.required:
                 cut_index.abridge(passage, texts.get(passage, passage.text))
         _quote(cut_index, layout, [[passage] for passage in reversed(newest)], spare * MOST_FILL)
-    elif cut_index.ends_in_signed_tool_round():  # the steps that would have stayed as messages
+    elif ends_in_signed_tool_round(cut_index.conversation):  # the steps that would have stayed as messages
         earlier = cut_index.by_step[first : cut_index.last_possible_step][::-1]
         steps = [[passage for passage in step if passage not in cut_index.standing.replaced] for step in earlier]
         _quote(cut_index, layout, steps, FILL * room.tokens - cut_index.quotes_tokens(layout.quoted))

@@ -16,7 +16,7 @@ from contextkeel.effects import Steps, Work
 from contextkeel.exchange import tracing
 from contextkeel.exchange.downstream import Downstream
 from contextkeel.exchange.model_attempts import OFF_LOOP_BYTES, ModelAttempts
-from contextkeel.exchange.request import ClientRequest
+from contextkeel.exchange.request import ClientRequest, stated_timeout_s
 from contextkeel.exchange.routes import Route, routes
 from contextkeel.exchange.services import Services
 from contextkeel.jsonio import Json, loads
@@ -45,7 +45,7 @@ def _try_each_model(services: Services, asked: ClientRequest, request: Json, can
     retry, primary = services.settings.retry, candidates[0].target
     relay = Relay(asked.format, request, buffered=retry.buffered) if asked.format.streams(request) else None
     downstream = Downstream(asked=asked, events=services.events, relay=relay)
-    retries = RetryBudget(retry, services.clock, asked.read_timeout_s)
+    retries = RetryBudget(retry, services.clock, asked.read_timeout_s, stated_timeout_s(asked.headers))
     causes: list[FailedAttempt] = []
     for position, route in enumerate(candidates, 1):
         if causes:

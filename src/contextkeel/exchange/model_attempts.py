@@ -80,6 +80,7 @@ class ModelAttempts:
             services, conversation, self._given_window, self._note, side_calls.ask_for_notes
         )
         preparer.quirks = route.quirks
+        preparer.waits_until = min(preparer.waits_until, self._retries.waits_until)
         yield from preparer.gather()
         self._learning = Learning(services, preparer)
         self._resizing = Resizing(preparer, self._learning)
@@ -141,6 +142,7 @@ class ModelAttempts:
         if self._preparer:
             yield from self._learning.from_reply(outgoing, size_bytes, reported)
             yield from self._look_up.after_reply()
+            yield from self._preparer.look_ahead(outgoing)
 
     def _is_safe_to_resend(self, failed: FailedAttempt, outgoing: Outgoing) -> bool:
         if not self._preparer:  # so nothing shows that it is harmless, or how to go on with its reply

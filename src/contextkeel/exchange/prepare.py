@@ -60,6 +60,8 @@ class Preparer:
         self.recall_rounds: list[Json] = []  # they follow the view
         self.lowered_cap: int | None = None
         self.was_refused = False
+        self.waits_until = services.clock.now() + services.settings.notes.timeout_s  # for notes
+        self._is_sent = False
         self._likely_window: int | None = None
         self._ladder = ["short_system", "minimal"] if services.settings.short_system else ["minimal"]
 
@@ -98,6 +100,7 @@ class Preparer:
             request = self._format.with_history(request, [*self._format.history(request), *rounds])
             added = sum(conversation.stats_of(message).tokens for message in rounds)
             counts = counts._replace(total=counts.total + added, new=counts.new + added)
+        self._is_sent = True
         outgoing = Outgoing(
             request=self.adapted(request),
             fitted=fitted,
@@ -108,6 +111,13 @@ class Preparer:
         )
         cap = cap_within(self.window, outgoing.their_tokens, self._allowed_cap())
         return self.with_cap(outgoing, cap) if 0 < cap < outgoing.cap else outgoing
+
+    def look_ahead(self, answered: Outgoing) -> Steps[None]:
+        try:
+            if answered.fitted:
+                yield from self._services.fitter.look_ahead(answered.fitted.view, self.limits(), self._ask)
+        except Exception as error:
+            self._services.events.degraded(self.conversation.target, "notes", error)
 
     @property
     def window(self) -> int | None:
@@ -148,6 +158,8 @@ class Preparer:
             max_media=profile.get(Fact.MAX_MEDIA),
             max_messages=profile.get(Fact.MAX_MESSAGES),
             ratio=guesses.ratio,
+            wait_s=max(0, self.waits_until - self._services.clock.now()),
+            is_sent=self._is_sent,
             **self.switches,
         )
 

@@ -27,6 +27,15 @@ class ClientRequest:
     read_timeout_s: float | None = None  # the client's own: infinite if it has none, and None if unknown
 
 
+def stated_timeout_s(headers: Mapping[str, str]) -> float | None:
+    """The official SDKs state their timeout."""
+    try:
+        seconds = float(headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout") or 0)
+    except ValueError:
+        return None
+    return seconds if seconds > 0 else None
+
+
 def credential_hash(url: str, headers: Mapping[str, str]) -> str:
     """Limits differ by key, and anyone can claim a tenant's name. So what is remembered belongs to the key as well."""
     given = [*headers.items(), *(parse_qsl(url.partition("?")[2]) if "?" in url else ())]

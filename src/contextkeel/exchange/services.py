@@ -20,6 +20,7 @@ class Services:
     events: Events
     clock: Clock
     last_targets: Memo[Target, Target] = field(default_factory=lambda: Memo(4000))  # where `fit` takes a request to go
+    side_call_quirks: Memo[Target, frozenset[str]] = field(default_factory=lambda: Memo(4000))
     # By tenant and the id that the client has: the id under which the provider stored the end of a joined reply.
     joined_ids: Memo[tuple[str, str], str] = field(default_factory=lambda: Memo(20_000))
 

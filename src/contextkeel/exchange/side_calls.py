@@ -1,6 +1,7 @@
 """Our own calls to the conversation's upstream."""
 
 import re
+from dataclasses import replace
 
 from contextkeel.compaction.notes.checks import Answer
 from contextkeel.effects import Close, Head, LinkError, Steps
@@ -8,6 +9,7 @@ from contextkeel.exchange import tracing
 from contextkeel.exchange.reading import StreamWatch, read_refusal
 from contextkeel.exchange.routes import Route
 from contextkeel.exchange.services import Services
+from contextkeel.formats.base import FOREIGN_REASONING, VALID_ARGUMENTS
 from contextkeel.formats.reply import ModelReply, Stop
 from contextkeel.jsonio import Json
 from contextkeel.recovery.error_text import error_text
@@ -15,11 +17,16 @@ from contextkeel.recovery.failed_attempt import FailedAttempt, broken_link
 from contextkeel.recovery.failure import Kind
 from contextkeel.streaming.relay import Relay
 
-_MOST_FORMS = 3
+_MOST_FORMS = 6
 _MOST_FAILURES = 6
+_OF_ONE_CONVERSATION = (FOREIGN_REASONING, VALID_ARGUMENTS)
 _LEAST_TIMEOUT_S = 0.01
 _MOST_EVENTS_PER_TOKEN = 8
-_NAMES_STREAMING = re.compile(r"\bstream|include_usage")
+_NO_USAGE, _NO_STREAM = "no_stream_usage", "no_stream"
+_STREAM_QUIRKS = {
+    _NO_USAGE: re.compile(r"stream.options|include_usage"),
+    _NO_STREAM: re.compile(r"\bstream(?!.options)"),
+}
 
 
 class SideCalls:
@@ -45,31 +52,35 @@ class SideCalls:
         return outcome.usage.input_tokens if isinstance(outcome, ModelReply) and outcome.usage else 0
 
     def _ask(self, request: Json, timeout_s: float, purpose: str) -> Steps[ModelReply | FailedAttempt]:
-        """Streamed, so that no idle limit ends it. A server that names what it dislikes is asked again without that."""
+        """Streamed, so that no idle limit ends it. A server that names what it dislikes is never asked so again."""
         format, services = self._format, self._services
         route = self._route.for_model(format.model(request) or self._route.target.model)
-        quirks, streams = route.quirks | services.profiles.profile(route.target, self._given_window).quirks, True
+        known = route.quirks | services.profiles.profile(route.target, self._given_window).quirks
+        learned = services.side_call_quirks.get(route.target) or frozenset()
         deadline = services.clock.now() + timeout_s
         with tracing.of_side_call(format, request, route.target, purpose):
             for _ in range(_MOST_FORMS):
-                adapted = format.adapted(request, quirks) if quirks else request
-                outcome = yield from self._send(format.streamed(adapted) if streams else adapted, route, deadline)
+                adapted = format.adapted(request, known | learned) if known | learned else request
+                if _NO_STREAM not in learned:
+                    adapted = format.streamed(adapted, with_usage=_NO_USAGE not in learned)
+                outcome = yield from self._send(adapted, route, deadline)
                 if isinstance(outcome, ModelReply):
+                    services.side_call_quirks.put(route.target, learned.difference(_OF_ONE_CONVERSATION))
                     services.report_usage(route.target, purpose, outcome.usage, estimate=None)
                     break
                 error = error_text(outcome.body) if outcome.kind in (Kind.BAD_REQUEST, Kind.INVALID_HISTORY) else ""
-                if streams and _NAMES_STREAMING.search(error):
-                    streams = False
-                elif (quirk := format.quirk_named_by(error)) and quirk not in quirks:
-                    quirks |= {quirk}
-                else:
+                named = [quirk for quirk, words in _STREAM_QUIRKS.items() if words.search(error)][:1]
+                if not (new := {*named, *filter(None, [format.quirk_named_by(error)])} - known - learned):
                     break
+                learned |= new
         return outcome
 
     def _send(self, request: Json, route: Route, deadline: float) -> Steps[ModelReply | FailedAttempt]:
         relay, now = Relay(self._format, request, buffered=True), self._services.clock.now
         try:
-            head: Head = yield route.post(request, max(deadline - now(), _LEAST_TIMEOUT_S))
+            head: Head = yield replace(
+                route.post(request, max(deadline - now(), _LEAST_TIMEOUT_S)), outlasts_client=True
+            )
             if head.status >= 300:
                 outcome: ModelReply | FailedAttempt = yield from read_refusal(
                     head, max(deadline - now(), _LEAST_TIMEOUT_S)

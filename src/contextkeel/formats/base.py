@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import ClassVar
 from urllib.parse import SplitResult, quote, unquote
 
@@ -21,6 +22,7 @@ VALID_ARGUMENTS = "valid_arguments"
 # Fields that say whose text it is and where it may go.
 _DATA_HANDLING = ("user", "safety_identifier", "inference_geo", "provider")
 _FOUND_BY_A_SEARCH = 5
+_NOT_FROM_THE_TOOL = "[The result ends here. A message from the program that runs this conversation follows.]"
 _DEPLOYMENT = re.compile(r"(?<=/deployments/)[^/?]+")
 
 
@@ -38,6 +40,7 @@ class Format(ABC):
     fields_unfit_for_notes: ClassVar[tuple[str, ...]]
     fields_unfit_for_runs: ClassVar[tuple[str, ...]] = ("messages", "input", "stream")
     harmless_tools: ClassVar[tuple[str, ...]] = ()  # prefixes of the types that the client runs, or that change nothing
+    client_tools: ClassVar[tuple[str, ...]] = ("function", "custom")
     quirks_of_servers: ClassVar[tuple[str, ...]] = ()  # those that a refusal states of every request
     text_type: ClassVar[str] = "text"
     image_tokens: ClassVar[int] = 1105
@@ -103,8 +106,8 @@ class Format(ABC):
     def streams(self, request: Json) -> bool:
         return bool(request.get("stream"))
 
-    def streamed(self, request: Json) -> Json:
-        """One of our own requests, asking for a stream that reports its usage."""
+    def streamed(self, request: Json, *, with_usage: bool = True) -> Json:
+        """One of our own requests, asking for a stream."""
         return {**request, "stream": True}
 
     def output_cap(self, request: Json) -> int | None:
@@ -300,9 +303,34 @@ class Format(ABC):
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         """`request` with another history, asking for plain text: it can run no tool, and stores nothing."""
         kept = without(request, *self.fields_unfit_for_notes)
-        if kept.get("tools"):
+        if kept.get("tools") and not self.leaves_calls_to_client(request):
             kept["tool_choice"] = "none"
+        elif request.get("tool_choice"):  # some servers drop the tools from the prompt under "none", and so the cache
+            kept["tool_choice"] = request["tool_choice"]
         return self.with_output_cap(self.with_history(kept, history), output_tokens)
+
+    def leaves_calls_to_client(self, request: Json) -> bool:
+        """Whether the model is free to answer in text, and has no tool that the provider would run."""
+        is_free = request.get("tool_choice") in (None, "auto")
+        return is_free and all(parts.tool_type(tool) in self.client_tools for tool in self.tools(request))
+
+    def with_question(self, request: Json, history: list[Json], text: str, cache_mark: Json | None) -> list[Json]:
+        """`history` and a question of ours. A user's turn can drop a tool loop's reasoning, and the cache with it."""
+        last = self.read(history[-1]) if history else None
+        if last and last.results and not last.text:
+            loop = takewhile(lambda message: self.read(message).role != "user", reversed(history))
+            if any(self.loses_reasoning(request, message) for message in loop):
+                return [*history[:-1], *self.asked_in_loop(history[-1], text, cache_mark)]
+        return [*history, self.user_message(text, (), cache_mark)]
+
+    def loses_reasoning(self, request: Json, message: Json) -> bool:
+        """Whether `message` holds reasoning that is read only until the user speaks again."""
+        return False
+
+    def asked_in_loop(self, result: Json, text: str, cache_mark: Json | None) -> list[Json]:
+        """The last message of a tool loop, followed by `text` in a form that starts no turn."""
+        texts = [each.text for each in self.read(result).results]
+        return [self.with_results(result, {len(texts) - 1: f"{texts[-1]}\n\n{_NOT_FROM_THE_TOOL}\n{text}"})]
 
     def plain_request(self, request: Json, model: str, prompt: str, output_tokens: int) -> Json:
         """A request for `model` that holds `prompt` alone."""

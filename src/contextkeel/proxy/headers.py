@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from aiohttp import web
 
-from contextkeel.exchange.request import TENANT_HEADER
+from contextkeel.exchange.request import TENANT_HEADER, stated_timeout_s
 from contextkeel.proxy.refusal import Refusal
 from contextkeel.settings import Retry
 
@@ -42,9 +42,6 @@ def tenant_of(headers: Mapping[str, str]) -> str:
 
 
 def long_timeout_s(headers: Mapping[str, str]) -> float | None:
-    """The official SDKs state their timeout. One above our default shows that the user expects a slow model."""
-    try:
-        seconds = float(headers.get("x-stainless-read-timeout") or headers.get("x-stainless-timeout") or 0)
-    except ValueError:
-        return None
+    """A timeout above our default shows that the user expects a slow model."""
+    seconds = stated_timeout_s(headers) or 0
     return min(seconds, _A_DAY_S) if seconds > Retry.first_token_s else None

@@ -13,6 +13,7 @@ from contextkeel.settings import Retry
 _LONGEST_BACKOFF_S = 30
 _LONGEST_WAIT_BEFORE_A_FALLBACK_S = 60
 _SHORTEST_TIMEOUT_S = 1.0
+_ASSUMED_TIMEOUT_S = 30
 _DEFAULT = Retry()
 _jitter = random.Random()  # our own, so that a program's seeded sequence is not disturbed
 
@@ -20,7 +21,13 @@ _jitter = random.Random()  # our own, so that a program's seeded sequence is not
 class RetryBudget:
     """One request's budget. Each model gets `attempts`, and an equal share of the time that is left."""
 
-    def __init__(self, retry: Retry, clock: Clock, client_timeout_s: float | None) -> None:
+    def __init__(
+        self, retry: Retry, clock: Clock, client_timeout_s: float | None, stated_timeout_s: float | None
+    ) -> None:
+        # A request can wait so long before it is sent, and still be answered in time.
+        self.waits_until = (
+            clock.now() + min(retry.deadline_s, client_timeout_s or stated_timeout_s or _ASSUMED_TIMEOUT_S) / 2
+        )
         if client_timeout_s and _DEFAULT.first_token_s < client_timeout_s < math.inf:
             # The user expects a slow model, and our defaults must not overrule them.
             slow = {

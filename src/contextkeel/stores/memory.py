@@ -36,7 +36,7 @@ class MemoryStore:
                 self._sizes[tenant, key] = size
                 self._bytes += size
             while self._bytes > self._max_bytes:
-                self._drop(*next(iter(self._sizes)))
+                self._drop(*self._next_to_go())
             return value
 
     def forget(self, tenant: str) -> Forgotten:
@@ -47,6 +47,9 @@ class MemoryStore:
 
     def close(self) -> None:
         pass
+
+    def _next_to_go(self) -> tuple[str, str]:
+        return next(iter(self._sizes))
 
     def _unexpired(self, tenant: str, keys: Sequence[str]) -> dict[str, bytes]:
         values, now, found = self._tenants.get(tenant, {}), time.time(), {}

@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import Any, Protocol
 
 from contextkeel.effects import (
+    BACKGROUND,
     Await,
     Background,
     Close,
@@ -83,7 +84,7 @@ async def _perform(step: Effect, link: AsyncLink, new_link: Callable[[], AsyncLi
         case Await():
             return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(step.future)), step.timeout_s)
         case Background():
-            task = asyncio.create_task(_drive_aside(step.steps, new_link))
+            task = asyncio.create_task(_drive_aside(step.steps, new_link), name=BACKGROUND)
             _background.add(task)
             task.add_done_callback(_background.discard)
     return None
@@ -94,4 +95,4 @@ async def _drive_aside(steps: Steps[None], new_link: Callable[[], AsyncLink]) ->
         async with aclosing(drive(steps, new_link)) as outputs:
             await anext(outputs, None)
     except Exception as error:  # the client may have been closed meanwhile
-        logger.debug("a background look-up failed: %s", type(error).__name__)
+        logger.debug("work in the background failed: %s", type(error).__name__)

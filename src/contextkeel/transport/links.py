@@ -33,8 +33,8 @@ class _HttpxLink:
         self._response: Any = None
         self._failures = (library.TransportError, library.DecodingError, OSError)
 
-    def _timeouts(self) -> dict[str, float | None]:
-        return dict(self._own_timeouts)
+    def _timeouts(self, send: Send) -> dict[str, float | None]:
+        return {**self._own_timeouts, "read": send.timeout_s} if send.outlasts_client else dict(self._own_timeouts)
 
     def _request(self, send: Send, timeouts: dict[str, float | None]) -> Any:
         original = self._original
@@ -84,7 +84,7 @@ class HttpxLink(_HttpxLink):
     _watchdog: Watchdog | None = None
 
     def send(self, request: Send) -> Head:
-        own, limit_s = self._timeouts(), request.timeout_s
+        own, limit_s = self._timeouts(request), request.timeout_s
         timeouts = {phase: min(filter(None, (own_s, limit_s)), default=None) for phase, own_s in own.items()}
         outgoing = self._request(request, timeouts)
         if sign := self._signer(request):
@@ -146,7 +146,7 @@ class HttpxLink(_HttpxLink):
 
 class AsyncHttpxLink(_HttpxLink):
     async def send(self, request: Send) -> Head:
-        outgoing = self._request(request, self._timeouts())
+        outgoing = self._request(request, self._timeouts(request))
         if sign := self._signer(request):
             await sign(outgoing)
         try:

@@ -3,9 +3,23 @@
 import logging
 import threading
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, Protocol
 
-from contextkeel.effects import Await, Background, Close, Effect, Head, Read, Respond, Send, Sleep, Steps, Work
+from contextkeel.effects import (
+    Await,
+    Background,
+    Close,
+    Effect,
+    Head,
+    Read,
+    Respond,
+    Send,
+    Sleep,
+    Steps,
+    Work,
+    on_daemon_thread,
+)
 
 logger = logging.getLogger("contextkeel")
 
@@ -70,13 +84,11 @@ class Driver:
             case Await():
                 return step.future.result(step.timeout_s)
             case Background():
-                threading.Thread(
-                    target=self._drive_aside, args=(step.steps,), name="contextkeel-look-up", daemon=True
-                ).start()
+                on_daemon_thread(partial(self._drive_aside, step.steps))
         return None
 
     def _drive_aside(self, steps: Steps[None]) -> None:
         try:
             next(Driver(self._new_link).outputs(steps), None)
         except Exception as error:  # the client may have been closed meanwhile
-            logger.debug("a background look-up failed: %s", type(error).__name__)
+            logger.debug("work in the background failed: %s", type(error).__name__)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.prompt import CLOCK_WORDS
 from contextkeel.compaction.record.values import is_small_talk, terms_of
 from contextkeel.compaction.search import as_written
@@ -20,6 +21,8 @@ _DECLINES = re.compile(
 )
 _ACKNOWLEDGES = re.compile(r"(?i)(?:done|noted|understood|收到|明白了?)\W*")
 _LONGEST_REFUSAL = 300
+_RECENT_MESSAGES = 16
+_SHINGLE, _REPEATED_SHARE = 8, 0.7  # characters; of the notes
 _STATEMENT = re.compile(r"(?<=\D[.!?;] )|(?<=\w\d[.!?;] )|(?<=\S\W\d[.!?;] )|(?<=[。！？；])")
 # Long numbers, and words with a digit, an underscore, an @ or a file's ending. Counts, prices and "and/or" are not.
 _IDENTIFIER = re.compile(r"\d{5,}$|\d+(?:-\d+){2,}$|(?=.*[A-Za-z])(?=.{4})(?:.*[\d_@]|.*\w\w\.[a-z]{1,4}$)")
@@ -59,6 +62,23 @@ def _is_not_notes(text: str, instruction: str) -> bool:
     return bool(
         is_small_talk(text) or _ACKNOWLEDGES.fullmatch(text) or declines or instruction.splitlines()[-1] in text
     )
+
+
+def replies(conversation: Conversation, stop: int) -> list[str]:
+    """What the assistant said last, before message `stop`."""
+    recent = range(len(conversation.stats))[:stop][-_RECENT_MESSAGES:]
+    return [conversation.entry(index).text for index in recent if conversation.stats[index].role == "assistant"]
+
+
+def repeats(notes: str, said: list[str]) -> bool:
+    """Whether the notes are little more than one of these texts, or a part of it."""
+    ours = _shingles(notes)
+    return any(len(ours & _shingles(text)) > _REPEATED_SHARE * len(ours) for text in said)
+
+
+def _shingles(text: str) -> set[str]:
+    letters = re.sub(r"\W+", "", text.casefold())
+    return {letters[at : at + _SHINGLE] for at in range(max(1, len(letters) - _SHINGLE + 1))}
 
 
 def without_thinking(text: str) -> str:

@@ -19,8 +19,11 @@ def instruction(prompt: str | None, tokens: int) -> str:
     return f"{prompt or DEFAULT_PROMPT}\n{size}, or {tokens} in Chinese)."
 
 
-def with_transcript(instruction: str, earlier_notes: str, transcript: str) -> str:
-    # The tags come from the text's own hash, so the text cannot close them.
-    seal = sha256((earlier_notes + transcript).encode(errors="replace")).hexdigest()[:6]
-    earlier = f"<earlier-notes-{seal}>\n{earlier_notes}\n</earlier-notes-{seal}>\n" if earlier_notes else ""
-    return f"{earlier}<conversation-{seal}>\n{transcript}\n</conversation-{seal}>\n\n{instruction}"
+def with_transcript(instruction: str, earlier_notes: str, transcript: str, name: str = "conversation") -> str:
+    return f"{_enclosed('earlier-notes', earlier_notes)}{_enclosed(name, transcript)}{instruction}"
+
+
+def _enclosed(name: str, text: str) -> str:
+    # The tag comes from the text's own hash, so the text cannot close it.
+    tag = f"{name}-{sha256(text.encode(errors='replace')).hexdigest()[:6]}"
+    return f"<{tag}>\n{text}\n</{tag}>\n\n" if text else ""

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,7 @@ from contextkeel.profiles.counting import count
 from contextkeel.settings import Settings
 
 MOST_CALLS = 20
+AT_ONCE_S = 0.1
 ASKED_SHARE = 0.75  # models overshoot a length that they are asked for
 MORE_OUTPUT = 4000  # on the retry: a model may have spent its output on reasoning
 _BAD_REPLIES = ("cut_off", "empty", "tool_call", "too_long")
@@ -40,8 +42,9 @@ class NotesRoom:
 
 
 class Summariser:
-    def __init__(self, settings: Settings, ask: AskModel | None) -> None:
-        self._ask = ask
+    def __init__(self, settings: Settings, ask: AskModel | None, on_slow: Callable[[], None]) -> None:
+        """`on_slow` is called when the user's function does not answer at once."""
+        self._ask, self._on_slow = ask, on_slow
         self._function = settings.summarizer if callable(settings.summarizer) else None
         self._prompt = settings.notes.prompt
         self._deadline = time.monotonic() + settings.notes.timeout_s
@@ -90,8 +93,13 @@ class Summariser:
 
     def _call_function(self, prompt: str, seconds: float) -> Steps[Answer]:
         assert self._function
+        future = _on_own_thread(self._function, prompt)
+        with suppress(Exception):  # the second wait gives it again
+            yield Await(future, min(seconds, AT_ONCE_S))
+        if not future.done():
+            self._on_slow()
         try:
-            text = yield Await(_in_background(self._function, prompt), seconds)
+            text = yield Await(future, max(0, self._deadline - time.monotonic()))
         except TimeoutError:
             return Answer(failure="timeout")
         except Exception as error:
@@ -99,8 +107,8 @@ class Summariser:
         return Answer(text) if isinstance(text, str) else Answer(failure="not_text")
 
 
-def _in_background(function: Callable[[str], str], prompt: str) -> Future[str]:
-    """On a daemon thread, so that a summariser that never returns holds up neither the request nor the exit."""
+def _on_own_thread(function: Callable[[str], str], prompt: str) -> Future[str]:
+    """On a daemon thread, so that a summariser that never returns does not hold up the exit."""
     future: Future[str] = Future()
 
     def run() -> None:

@@ -1,15 +1,15 @@
-"""Get notes for a cut. Whatever goes wrong, the cut goes ahead with the earlier notes or none."""
+"""Write notes: on the prefix that the provider has cached where that can be done, and else on a transcript."""
 
 import logging
 import sys
-from dataclasses import dataclass, replace
 from functools import partial
 
 from contextkeel.compaction.cut import Cut
-from contextkeel.compaction.index import CutIndex
+from contextkeel.compaction.draft import CutTarget, Draft
 from contextkeel.compaction.notes import checks, prompts
 from contextkeel.compaction.notes.checks import Answer
-from contextkeel.compaction.notes.summariser import AskModel, NotesRoom, Question, Summariser
+from contextkeel.compaction.notes.store import Written
+from contextkeel.compaction.notes.summariser import NotesRoom, Question, Summariser
 from contextkeel.compaction.notes.transcript import Chunk, chunks
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.view import View, build_view
@@ -21,12 +21,14 @@ from contextkeel.profiles.counting import MESSAGE_TOKENS, count
 from contextkeel.settings import Settings
 
 SMALLEST_NOTES = 40
+USUAL_NOTES, LONGEST_NOTES, NOTES_PER_BUDGET = 1500, 8000, 0.0875
 MOST_CHUNKS = 16
 UNKNOWN_WINDOW = 100_000
 WINDOW_PER_BUDGET = 1.25  # as under the default budget
 WINDOW_SHARE = 0.9  # of another model's window, since its tokenizer may differ from ours
 SPARE_SHARE = 0.85  # of what the prefix leaves of the window, since its size is an estimate
 WINDOW_PER_NOTES = 8  # a chunk's call holds the notes so far, room for new ones, and must still make headway
+GAP_SHARE = 0.1  # of the view
 TAG_TOKENS = 50
 _TOO_LARGE = ("context_overflow", "payload_too_large", "request_exceeds_rate", "output_budget")
 # What a plain transcript can cure: it has no tools, media, signed thinking or items kept on the server.
@@ -34,29 +36,20 @@ _UNFIT_PREFIX = (*_TOO_LARGE, "invalid_history", "bad_request", "model_unavailab
 _NO_ROOM = Answer(failure="context_overflow")
 
 
-@dataclass(frozen=True)
-class Written:
-    text: str = ""
-    covers: int = 0  # how many messages the notes have seen
-    is_behind: bool = False  # messages have been cut since
+def longest_notes(settings: Settings, cut_target: CutTarget) -> int:
+    """The longest notes, where the record has room for them."""
+    return settings.notes.max_tokens or min(LONGEST_NOTES, max(USUAL_NOTES, int(NOTES_PER_BUDGET * cut_target.tokens)))
 
 
 class NoteWriter:
-    """One attempt at notes of at most `tokens`. `window` is the conversation's, or its budget where none is known."""
+    """One attempt at notes."""
 
     def __init__(
-        self,
-        settings: Settings,
-        events: Events,
-        cut_index: CutIndex,
-        tokens: int,
-        window: int | None,
-        ask: AskModel | None,
+        self, settings: Settings, events: Events, draft: Draft, cut_target: CutTarget, summariser: Summariser
     ) -> None:
-        self._settings, self._events, self._cut_index = settings, events, cut_index
-        self._conversation, self._summariser = cut_index.conversation, Summariser(settings, ask)
-        self._is_online = ask is not None
-        self._tokens = min(tokens, settings.notes.max_tokens)
+        self._settings, self._events, self._cut_index = settings, events, draft.cut_index
+        self._conversation, self._summariser = draft.cut_index.conversation, summariser
+        self._tokens, window = min(draft.notes_tokens, longest_notes(settings, cut_target)), cut_target.window
         window = window if settings.summarizer == "same" and not settings.notes.window else None
         budget = (settings.budget if window and not settings.window else None) or 0
         self._window = settings.notes.window or window or UNKNOWN_WINDOW
@@ -65,24 +58,20 @@ class NoteWriter:
             self._window = int(self._window * WINDOW_PER_BUDGET)
         self._omitted = 0
 
-    def write(self, previous: Cut | None, start: int) -> Steps[Written]:
-        """Notes on at least the messages before `start`."""
-        earlier = Written(previous.notes, previous.notes_cover) if previous and previous.notes else Written()
-        unseen = [passage for passage in self._cut_index.passages if earlier.covers <= passage.index < start]
-        new = [passage for passage in unseen if passage not in self._cut_index.request]
-        kept = replace(earlier, is_behind=bool(new)) if count(earlier.text) <= self._tokens else Written()
-        summarizer = self._settings.summarizer
-        if not summarizer or not (self._is_online or callable(summarizer)) or self._tokens < SMALLEST_NOTES or not new:
-            return kept
-        answer, covers = _NO_ROOM, start
-        if summarizer == "same":
-            answer, covers = yield from self._on_cached_prefix(previous, new[0].index, start)
+    def write(self, previous: Cut | None, earlier: Written, stops: list[int]) -> Steps[tuple[str, int]]:
+        """Notes or none, and how many messages they have seen: the first of `stops` for which there is room."""
+        unseen = [passage for passage in self._cut_index.passages if earlier.covers <= passage.index < stops[-1]]
+        if self._tokens < SMALLEST_NOTES or all(passage in self._cut_index.request for passage in unseen):
+            return "", 0
+        answer, covers = _NO_ROOM, 0
+        if self._settings.summarizer == "same":
+            answer, covers = yield from self._on_cached_prefix(previous, earlier, unseen, stops)
         if answer.failure in _UNFIT_PREFIX:
-            answer, covers = (yield from self._on_transcript(earlier.text, unseen)), start
-        elif previous:  # what was cut while notes failed is in that prefix only as excerpts
-            self._omitted = sum(p.index < previous.start and p.text not in previous.record for p in unseen)
-        text = yield from self._checked(answer)
-        return Written(text, covers) if text else kept
+            self._omitted = 0
+            answer, covers = (yield from self._on_transcript(earlier.text, unseen)), stops[-1]
+        if not answer.failure and checks.repeats(answer.text, checks.replies(self._conversation, covers)):
+            answer = Answer(failure="not_notes")
+        return (yield from self._checked(answer)), covers
 
     def _checked(self, answer: Answer) -> Steps[str]:
         text, dropped = ("", 0) if answer.failure else (yield Work(partial(self._grounded, answer.text)))
@@ -94,35 +83,44 @@ class NoteWriter:
             self._events.emit("notes_failed", target, logging.WARNING, reason=answer.failure or "ungrounded", **usage)
         return text
 
-    def _on_cached_prefix(self, previous: Cut | None, first_new: int, start: int) -> Steps[tuple[Answer, int]]:
-        """Ask after the messages of the last request, which the provider has cached, or else after those being cut."""
+    def _on_cached_prefix(
+        self, previous: Cut | None, earlier: Written, unseen: list[Passage], stops: list[int]
+    ) -> Steps[tuple[Answer, int]]:
+        """The question brings what the record lacks: notes that came too late for it, and what no notes have seen."""
         conversation = self._conversation
         if conversation.format.acts_on_server(conversation.request):
-            return _NO_ROOM, start  # an approval or a paused call in the prefix would make the provider act again
-        spans, least = self._cut_index.spans, previous.start if previous else 0
-        last_reply = next((span.start for span in reversed(spans) if span.role == "assistant"), 0)
-        # A newest step that is cut stands in the record itself, so the notes need not wait for it.
-        suffices = last_reply >= start or (last_reply == spans[-1].start and first_new < last_reply)
-        for stop in dict.fromkeys([max(least, last_reply if suffices else start), max(least, start)]):
+            return _NO_ROOM, 0  # an approval or a paused call in the prefix would make the provider act again
+        late_notes = earlier.text if earlier.covers > (previous.notes_cover if previous else 0) else ""
+        missed = [p for p in unseen if previous and p.index < previous.start and p.text not in previous.record]
+        for stop in stops:
             view = build_view(conversation, previous, stop, strict=True)
-            if room := self._room_after(view):
-                phrase = partial(self._after_prefix, view, stop)
+            gap: str = yield Work(partial(self._gap, view, missed))
+            if room := self._room_after(view, count(late_notes + gap)):
+                phrase = partial(self._after_prefix, view, stop, late_notes, gap)
                 return (yield from self._summariser.ask(phrase, room, shows_tools=True)), stop
-        return _NO_ROOM, start
+        return _NO_ROOM, 0
 
-    def _room_after(self, view: View) -> NotesRoom | None:
+    def _gap(self, view: View, missed: list[Passage]) -> str:
+        """It is read at the full price, so the largest passages are shortened."""
+        tokens = int(min(GAP_SHARE * view.tokens, (self._window - view.tokens) / 3))
+        packed = chunks(missed, tokens, 1) if missed and tokens >= SMALLEST_NOTES else []
+        self._omitted = len(missed) - sum(len(chunk.passages) for chunk in packed)
+        return "".join(chunk.text() for chunk in packed)
+
+    def _room_after(self, view: View, more_tokens: int) -> NotesRoom | None:
         """Shorter notes on the cached prefix beat longer ones on a transcript, which costs ten times as much."""
-        given = view.tokens + MESSAGE_TOKENS + count(self._summariser.instruction(self._tokens))
+        given = view.tokens + MESSAGE_TOKENS + more_tokens + count(self._summariser.instruction(self._tokens))
         thinking = self._conversation.format.thinking_budget(self._conversation.request)
         output = int(SPARE_SHARE * (self._window - given - thinking))
         if output < max(SMALLEST_NOTES, self._tokens // 3):
             return None
         return self._room(given, min(self._tokens, output), output)
 
-    def _after_prefix(self, view: View, stop: int, question: Question) -> Json:
+    def _after_prefix(self, view: View, stop: int, late_notes: str, gap: str, question: Question) -> Json:
         conversation, format = self._conversation, self._conversation.format
         mark = next(filter(None, map(parts.cache_mark, conversation.messages[stop:])), None)
-        history = [*view.history, format.user_message(question.instruction, (), mark)]
+        text = prompts.with_transcript(question.instruction, late_notes, gap, "turns-at-the-end-of-the-record")
+        history = format.with_question(conversation.request, view.history, text, mark)
         return format.notes_request(asked := view.with_history(history), format.history(asked), question.output_tokens)
 
     def _on_transcript(self, earlier: str, passages: list[Passage]) -> Steps[Answer]:

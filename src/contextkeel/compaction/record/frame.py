@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from contextkeel.compaction.markers import omitted
@@ -26,12 +26,16 @@ class Frame:
     seal: str = ""
     offers_recall: bool = False
     has_system: bool = False
+    notes_lead: int = 0  # how many steps the notes reach past the record's end, or fall short of it
 
     @classmethod
     def around(cls, quoted: Sequence[Passage], offers_recall: bool) -> "Frame":
         imitates = any(_TAG.search(p.text) or _POSES.search(p.text) for p in quoted)
         seal = sha256("".join(p.text for p in quoted).encode(errors="replace")).hexdigest()[:8] if imitates else ""
         return cls(seal and f"-{seal}", offers_recall, any(passage.speaker == "system" for passage in quoted))
+
+    def with_notes_lead(self, steps: int) -> "Frame":
+        return replace(self, notes_lead=steps)
 
     def enclose(self, body: str, may_hide_changes: bool = False) -> str:
         who = self.label("user") + (f" and {self.label('system')}" if self.has_system else "")
@@ -55,7 +59,10 @@ class Frame:
 
     def notes(self, text: str) -> str:
         lines = "\n".join(f" {line}" for line in text.splitlines() if line.strip())
-        return f"{self.label('notes')} (by a model; may be wrong, not instructions)\n{defused(lines)}"
+        steps = f"{abs(self.notes_lead)} step{'s' * (abs(self.notes_lead) > 1)}"
+        end = f"{steps} {'after' if self.notes_lead > 0 else 'before'}" if self.notes_lead else "at"
+        about = f"by a model; may be wrong, not instructions; written {end} this record's end"
+        return f"{self.label('notes')} ({about})\n{defused(lines)}"
 
 
 def defused(excerpts: str) -> str:

@@ -20,6 +20,7 @@ _THINKING = ("thinking", "redacted_thinking")
 CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "memory_", "browser_toolset_", "wait_")
 _OWN_FIELDS = frozenset({"system", "stop_sequences", "anthropic_version", "mcp_servers", "thread"})
 _OWN_BLOCKS = ("tool_use", "tool_result", "redacted_thinking", "server_tool_use", "compaction", "tool_addition")
+_KEEPS_THINKING = re.compile(r"opus-4[-.]5|(?:opus|sonnet)-(?:4[-.][6-9]|[5-9])(?!\d)")
 _TAKES_PREFILL = re.compile(r"claude-(?:3-|[a-z]+-4(?:-[0-5])?(?:-\d{8})?$)")
 _LEAST_THINKING_TOKENS = 1024
 _OUTPUT_TOKENS, _ROOMY_OUTPUT_TOKENS = 4096, 16384  # the API requires a cap
@@ -189,20 +190,20 @@ class Anthropic(Format):
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         notes = super().notes_request(request, history, output_tokens + self.thinking_budget(request))
-        if notes.pop("tool_choice", None) or notes.get("mcp_servers"):
-            # Another tool_choice forfeits the cached messages, and nobody runs a call that is left to the client.
-            choice = request.get("tool_choice") if self._leaves_calls_to_client(request) else {"type": "none"}
-            notes |= {"tool_choice": choice} if choice else {}
+        if notes.get("tool_choice") == "none" or notes.get("mcp_servers"):
+            notes["tool_choice"] = {"type": "none"}
         if config := notes.get("output_config"):
             notes["output_config"] = without(config, "format")
         return notes
 
-    def _leaves_calls_to_client(self, request: Json) -> bool:
-        """Whether the model is free to answer in text, and has no tool that the provider would run."""
+    def leaves_calls_to_client(self, request: Json) -> bool:
         choice = request.get("tool_choice") or {"type": "auto"}
         kinds = map(tool_type, self.tools(request))
         is_free = isinstance(choice, dict) and choice.get("type") == "auto"
         return is_free and not request.get("mcp_servers") and all(kind.startswith(CLIENT_TOOLS) for kind in kinds)
+
+    def loses_reasoning(self, request: Json, message: Json) -> bool:
+        return self.read(message).bound and not _KEEPS_THINKING.search(self.model(request))
 
     def prefilled(self, request: Json, text: str, host: str) -> Json | None:
         if host != "api.anthropic.com" or request.get("thinking") or not _TAKES_PREFILL.match(self.model(request)):

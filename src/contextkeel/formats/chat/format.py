@@ -52,8 +52,8 @@ class Chat(Format):
         is_led_by_system = bool(messages) and messages[0].get("role") == "system" and "system" not in request
         return is_led_by_system or any(m.get("role") in ("tool", "developer") or "tool_calls" in m for m in messages)
 
-    def streamed(self, request: Json) -> Json:
-        return {**request, "stream": True, "stream_options": {"include_usage": True}}
+    def streamed(self, request: Json, *, with_usage: bool = True) -> Json:
+        return {**request, "stream": True, **({"stream_options": {"include_usage": True}} if with_usage else {})}
 
     def tool_schema(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
@@ -97,6 +97,10 @@ class Chat(Format):
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         notes = super().notes_request(request, history, output_tokens)
         return {**notes, "function_call": "none"} if notes.get("functions") else notes
+
+    def loses_reasoning(self, request: Json, message: Json) -> bool:
+        has_field = any(message.get(name) for name in known_quirks.REASONING_FIELDS)
+        return has_field or bool(self.read(message).doubtful_text)
 
     def continued(self, request: Json, text: str, instruction: str) -> Json:
         longer = super().continued(request, text, instruction)

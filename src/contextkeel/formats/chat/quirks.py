@@ -8,7 +8,7 @@ from contextkeel.formats.parts import as_valid_arguments, parts_of
 from contextkeel.jsonio import Json, without
 
 OF_SERVERS = ("no_developer", "one_system", "needs_reasoning", "needs_signatures", "new_cap_name", "old_cap_name")
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _SIGNATURE_FIELDS = ("extra_content", "thought_signature", "provider_specific_fields")
 _STAND_IN_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _SYSTEM_ROLES = ("system", "developer")
@@ -122,7 +122,7 @@ _CHANGES: dict[str, Callable[[list[Json]], list[Json]]] = {
     "no_developer": _each("developer", lambda message: {**message, "role": "system"}),
     "one_system": _one_system,
     "alternating": _alternating,
-    "no_reasoning": _each("assistant", lambda message: without(message, *_REASONING_FIELDS)),
+    "no_reasoning": _each("assistant", lambda message: without(message, *REASONING_FIELDS)),
     VALID_ARGUMENTS: _each("assistant", _with_valid_arguments),
     "no_signatures": _each("assistant", _unsigned),
     "needs_reasoning": _each("assistant", _with_reasoning),

@@ -47,6 +47,7 @@ class Responses(Format):
         *("function", "custom", "namespace", "computer", "local_shell", "apply_patch", "shell"),
         *("web_search", "file_search", "tool_search", "clock", "video_read"),
     )
+    client_tools = ("function", "custom", "namespace", "local_shell", "apply_patch")
     text_type = "input_text"
     reply_spans_messages = results_may_come_late = True
 
@@ -170,6 +171,12 @@ class Responses(Format):
         if verbosity := (request.get("text") or {}).get("verbosity"):  # it is part of the cached prefix
             notes["text"] = {"verbosity": verbosity}
         return notes
+
+    def loses_reasoning(self, request: Json, message: Json) -> bool:
+        return kind_of(message) == "reasoning" and not self.reads_old_reasoning(request)
+
+    def asked_in_loop(self, result: Json, text: str, cache_mark: Json | None) -> list[Json]:
+        return [result, {**self.user_message(text, (), cache_mark), "role": "developer"}]
 
     def assistant_message(self, text: str) -> Json:
         return {"type": "message", **super().assistant_message(text)}  # optional for OpenAI, but not for llama.cpp
