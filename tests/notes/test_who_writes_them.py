@@ -47,6 +47,7 @@ def test_signed_reasoning_in_the_prefix_stays_valid_and_has_room(scene):
     while len(scene.events("cut")) < 2:
         heard = talk.ask(history, tools=True, **thinking)
         history += [*heard.messages, tool_result(scene.format, heard.calls[0][0], filler(500, len(history)))]
+        talk.settle()
     assert NOTES in scene.replies[-1].text and not scene.provider.refused
     assert [request.cached_tokens > 4000 for request in scene.asked] == [True, True]
 
