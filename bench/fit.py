@@ -77,7 +77,8 @@ def cut_cpu_near(step, messages, cuts=3):
 
 
 def long_run(messages):
-    early, late = cut_cpu_near(300, messages), cut_cpu_near(3000, messages)
+    rounds = [(cut_cpu_near(300, messages), cut_cpu_near(3000, messages)) for _ in range(3)]
+    early, late = map(median, zip(*rounds, strict=True))
     print(f"CPU for a cut: {early:.0f} ms near step 300, {late:.0f} ms near step 3,000, {late / early:.1f}x")
 
 

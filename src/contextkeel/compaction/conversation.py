@@ -24,6 +24,7 @@ from contextkeel.profiles.counting import MESSAGE_TOKENS, REPLY_TOKENS, count, c
 from contextkeel.settings import PIN_MARK
 
 REMEMBERED_MESSAGES = 50_000
+REMEMBERED_ENTRIES = 64  # keeping all of a long history's would set off full garbage collections
 BLOCK = 16  # old messages are recognised this many at a time
 tokens_of: Callable[["MessageStats"], int] = attrgetter("tokens")
 _encode_plain = msgspec.json.Encoder().encode
@@ -75,7 +76,7 @@ class Conversation:
     prompt: Prompt
     capped_results: int = 0
     may_offer_recall: bool = False  # once it is cut
-    _entries: dict[int, Entry] = field(default_factory=dict, init=False)
+    _entries: Memo[int, Entry] = field(default_factory=lambda: Memo(REMEMBERED_ENTRIES), init=False)
 
     @property
     def fixed_tokens(self) -> int:
@@ -120,9 +121,7 @@ class Conversation:
         return next((index for index in reversed(range(len(self.stats))) if self.stats[index].role in roles), -1)
 
     def entry(self, index: int) -> Entry:
-        if index not in self._entries:
-            self._entries[index] = self.format.read(self.messages[index])
-        return self._entries[index]
+        return self._entries.get(index) or self._entries.put(index, self.format.read(self.messages[index]))
 
     def stats_of(self, message: Json) -> MessageStats:
         return self.reader.stats(message, self.format, self.target.tenant)

@@ -41,7 +41,9 @@ class Book:
         self.mention_row: Numbers = self.page_start[self.mention_page] + rows
         self.mention_voice: Numbers = np.where(is_argument, ARGUMENT, self.page_voice[self.mention_page])
         self.row_start: Numbers = np.searchsorted(self.mention_row, np.arange(len(parents) + 1))
-        self.term_key, first, self.mention_term = np.unique(keys, return_index=True, return_inverse=True)
+        self.term_key, self.mention_term = np.unique(keys, return_inverse=True)
+        first = np.full(len(self.term_key), len(keys))  # `return_index` would need a stable sort, which is slow
+        np.minimum.at(first, self.mention_term, np.arange(len(keys)))
         self.term_first_page: Numbers = self.mention_page[first]
         used, places = np.unique(shapes[first], return_inverse=True)
         self.term_shape: Numbers = np.array([SHAPES[n].key for n in used], np.int64)[places]

@@ -21,14 +21,20 @@ class Outcomes:
 
     def __init__(self, book: Book) -> None:
         self._book = book
-        self._results = Counter[int]()
+        self._tools: list[int] = book.page_tool.tolist()
+        results = Counter[int]()
         self._fillings: defaultdict[tuple[int, str], list[list[str]]] = defaultdict(list)
         self._is_status: dict[tuple[int, str], bool] = {}
-        for tool, passage, page in zip(book.page_tool.tolist(), book.passages, book.pages, strict=True):
+        for tool, passage, page in zip(self._tools, book.passages, book.pages, strict=True):
             if passage.call and len(page.rows) > page.first:
-                self._results[tool] += 1
+                results[tool] += 1
                 for form, values in page.edge_forms.values():
                     self._fillings[tool, form].append(values)
+        self._wrappings = {
+            (tool, form)
+            for (tool, form), fillings in self._fillings.items()
+            if len(fillings) >= max(FEWEST_RESULTS, results[tool] / 2)
+        }
 
     def of(self, number: int) -> list[int]:
         """By their places in the page."""
@@ -67,18 +73,18 @@ class Outcomes:
             for row in others:
                 form, values = page.edge_forms[row]
                 if values:
-                    by_form[key := (book.page_tool[number], form)].append(int(book.page_start[number]) + row)
+                    by_form[key := (self._tools[number], form)].append(int(book.page_start[number]) + row)
                     around_more[key] += len(others) < len(wrapping) and len(page.rows) > 2 * EDGE_ROWS
         forms = (by_form[key] for key, pages in around_more.items() if pages >= FEWEST_STAMPS)
         return {row for rows in forms if np.mean(has_use[rows]) <= USED_BY_CHANCE for row in rows}
 
     def is_wrapping(self, number: int, row: int) -> bool:
-        tool, (form, _) = int(self._book.page_tool[number]), self._book.pages[number].edge_forms.get(row, ("", []))
-        return len(self._fillings.get((tool, form), ())) >= max(FEWEST_RESULTS, self._results[tool] / 2)
+        form, _ = self._book.pages[number].edge_forms.get(row, ("", []))
+        return (self._tools[number], form) in self._wrappings
 
     def _tells_status(self, number: int, row: int) -> bool:
         """It holds a small number that is mostly the same."""
-        key = int(self._book.page_tool[number]), self._book.pages[number].edge_forms[row][0]
+        key = self._tools[number], self._book.pages[number].edge_forms[row][0]
         if key not in self._is_status:
             columns = [
                 column for column in zip(*self._fillings[key], strict=False) if all(map(_CODE.fullmatch, column))

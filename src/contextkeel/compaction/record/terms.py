@@ -24,7 +24,7 @@ SHAPE_TRAITS = (
     *"_/.@-: ",
 )
 _FIELDS = re.compile(rf"(?:(?<![^ {{(])([\w-]++)(?:=|: ))?({TERM})").findall
-_LINE_NUMBER = re.compile(r"\A\s*\d+(?:[\t→]|[:|-](?=\s|\D|$)|\s*$)")
+_LINE_NUMBER = re.compile(r"\s*\d+(?:[\t→]|[:|-](?=\s|\D|$)|\s*$)")
 _PARTS = re.compile(r"[/:]+|\.(?![A-Za-z]{1,4}(?:$|:))")
 _CLASSES = str.maketrans(
     string.ascii_lowercase + string.ascii_uppercase + string.digits, "a" * 26 + "A" * 26 + "9" * 10
@@ -53,7 +53,7 @@ def key_of(text: str) -> int:
 
 
 def without_line_number(line: str) -> str:
-    return _LINE_NUMBER.sub("", line)
+    return line[number.end() :] if (number := _LINE_NUMBER.match(line)) else line
 
 
 def fields_in(line: str, *, names_are_terms: bool) -> Iterator[tuple[int, tuple[Term, ...]]]:
@@ -86,7 +86,12 @@ def phrase_in(text: str) -> tuple[Term, ...]:
 
 def _term(text: str, is_part: bool) -> Term:
     pattern = text.translate(_CLASSES) if text.isascii() else "a"
-    return Term(key_of(text), _place(_RUNS.sub(r"\1", pattern), len(text).bit_length(), is_part))
+    return Term(key_of(text), _place_of_classes(pattern, len(text).bit_length(), is_part))
+
+
+@lru_cache(maxsize=2000)
+def _place_of_classes(classes: str, length: int, is_part: bool) -> int:
+    return _place(_RUNS.sub(r"\1", classes), length, is_part)
 
 
 def _place(pattern: str, length: int, is_part: bool) -> int:
