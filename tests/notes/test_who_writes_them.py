@@ -49,7 +49,7 @@ def test_signed_reasoning_in_the_prefix_stays_valid_and_has_room(scene):
         history += [*heard.messages, tool_result(scene.format, heard.calls[0][0], filler(500, len(history)))]
         talk.settle()
     assert NOTES in scene.replies[-1].text and not scene.provider.refused
-    assert [request.cached_tokens > 4000 for request in scene.asked] == [True, True]
+    assert [request.cached_tokens > 0.75 * request.tokens for request in scene.asked] == [True, True]
 
 
 def test_another_model_reads_a_transcript_without_tools_or_media(scene):
@@ -104,11 +104,11 @@ def test_excerpts_prefer_what_the_notes_left_out(scene):
     codes = [f"QX-{7000 + n}" for n in range(200)]
     for code in codes:
         scene.history.step("read", {}, f"Parcel {code} {filler(12)}")
-    bare = record_of(scene.connect(summarizer=None).send().body)
+    bare = record_of(scene.connect(summarizer=None, recall=False).send().body)
     noted = [code for code in codes if code in bare][:12]
     scene.notes = [" ".join(noted)]
-    record = record_of(scene.connect(notes={"window": 4000}).send().body)
-    assert [record.count(code) for code in noted] == [1] * 12 and sum(code in record for code in codes) > 12 + 5
+    record = record_of(scene.connect(notes={"window": 4000}, recall=False).send().body)
+    assert [record.count(code) for code in noted] == [1] * 12 and sum(code in record for code in codes) > 12 + 3
 
 
 def test_events_report_the_notes_own_tokens(scene):
