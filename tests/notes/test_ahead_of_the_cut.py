@@ -11,6 +11,7 @@ from recovery.talking import settle, tool_result
 
 from contextkeel import Keel, Notes
 from contextkeel.compaction.cutter import Cutter
+from contextkeel.effects import BACKGROUND
 from contextkeel.testing import Call, Reply
 
 
@@ -54,9 +55,15 @@ def test_a_cut_goes_ahead_of_slow_notes_and_is_replaced_once(scene, is_async):
 
 def test_replicas_that_take_turns_pay_once(scene, tmp_path):
     released, talks = held_back(scene), [scene.connect(store=tmp_path / "s.db").talk for _ in range(3)]
+    asked, answer = threading.Event(), scene.notes
+    scene.notes = lambda request: asked.set() or answer(request)
     for turn in range(9):
         scene.talk = talks[turn % 3]
         step(scene, settles=False)
+        # A real turn takes longer than a claim does.
+        while any(thread.name == BACKGROUND for thread in threading.enumerate()) and not asked.wait(0.01):
+            pass
+    assert asked.is_set()
     released.set()
     settle()
     assert NOTES in scene.work_until_cut().text and len(scene.asked) == 1
