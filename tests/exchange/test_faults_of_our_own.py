@@ -32,7 +32,7 @@ def check_degraded(provider, talk):
 
 
 @pytest.mark.parametrize(
-    "package", ["outlines", "record.scorer", "record.compose", "record.features", "notes", "shorten.shorten"]
+    "package", ["outlines", "record.needs", "record.compose", "record.features", "notes", "shorten.shorten"]
 )
 def test_a_fault_in_a_cut_gives_a_plainer_view(provider, connect, format, plant, package):
     history = History(format).user("Count the pages.").work(60)

@@ -66,11 +66,11 @@ class Essentials:
         book, selection = self._book, self._selection
         pages = [page for page in self._open if book.page_voice[page] == USER]
         telling = self._without_routine(pages)
+        share = LEAST_USERS_WORDS + (USERS_WORDS - LEAST_USERS_WORDS) * self._roominess
         for chosen in (pages, telling) if 2 * len(telling) < len(pages) else (pages,):
-            if sum(selection.cost(book.rows_of(page)) for page in chosen) <= USERS_WORDS * self._tokens:
+            if sum(selection.cost(book.rows_of(page)) for page in chosen) <= share * self._tokens:
                 selection.take_in_order(map(book.rows_of, chosen), self._tokens)
                 return
-        share = LEAST_USERS_WORDS + (USERS_WORDS - LEAST_USERS_WORDS) * self._roominess
         selection.take_in_order(map(self._abridged, telling), share * self._tokens)
 
     def _draft(self) -> Iterator[Sequence[int]]:
