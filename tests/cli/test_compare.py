@@ -65,7 +65,7 @@ def test_the_recommended_budget_reaches_its_saving_on_the_providers_bill(tmp_pat
     assert advice["reached"] and found["budget"] == advice["budget"]
     assert f"budget={advice['budget']} and summarizer=None" in advice["text"]
     saving = 1 - bill(history, Keel(budget=advice["budget"], summarizer=None)) / full
-    assert saving >= 0.25 and saving == pytest.approx(advice["saving"], abs=0.01)
+    assert saving >= 0.25 and saving == pytest.approx(advice["saving"], abs=0.015)
     assert 1 - bill(history, Keel(budget=2 * advice["budget"])) / full < 0.25  # it gives up no more than it must
 
 

@@ -6,9 +6,10 @@ Each addition follows from the cut and the messages up to its own, so every late
 import logging
 from itertools import zip_longest
 
-from contextkeel.compaction.conversation import Conversation, call_digest
+from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.cut import Cut
 from contextkeel.compaction.matches import Matcher
+from contextkeel.compaction.offer import call_digest
 from contextkeel.compaction.passages import Passage, find_passages
 from contextkeel.compaction.spans import find_spans
 from contextkeel.jsonio import Json

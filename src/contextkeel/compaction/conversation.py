@@ -1,6 +1,5 @@
 """A request, read once: each message is measured the first time that it is seen."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,13 +10,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from contextkeel.compaction.markers import RECALL_PLACEHOLDER
-from contextkeel.compaction.offer import free_name, is_declared
-from contextkeel.compaction.outlines.embedded import parse_json
+from contextkeel.compaction.offer import call_digest, free_name, is_declared
 from contextkeel.compaction.prompt import Prompt
 from contextkeel.errors import InvalidRequest
 from contextkeel.events import Target
 from contextkeel.formats import Format, parts
-from contextkeel.formats.entry import Entry, Role, ToolCall
+from contextkeel.formats.entry import Entry, Role
 from contextkeel.jsonio import Json, dumps, loads
 from contextkeel.memo import Memo
 from contextkeel.profiles.counting import MESSAGE_TOKENS, REPLY_TOKENS, count, count_entry
@@ -223,12 +221,6 @@ class Reader:
     def _count(self, data: bytes, tenant: str) -> tuple[bytes, int]:
         key = tenant, sha256(data).digest()
         return key[1], self._counts.get(key) or self._counts.put(key, count(data.decode()))
-
-
-def call_digest(call: ToolCall) -> bytes:
-    """The same for a repeat of the call, however its arguments are ordered and spaced."""
-    arguments = json.dumps(parse_json(call.arguments) or call.arguments, sort_keys=True, default=str)
-    return sha256(f"{call.name} {arguments}".encode(errors="replace")).digest()
 
 
 def weightless(stat: MessageStats) -> MessageStats:

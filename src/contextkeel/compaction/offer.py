@@ -1,5 +1,6 @@
 """The recall tool as we offer it ourselves, and the replies that hold its calls."""
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import sha256
@@ -47,11 +48,12 @@ def schema_for(format: Format, name: str) -> Json:
 
 def fingerprint(text: str, calls: Iterable[ToolCall]) -> str:
     """Of a reply, however a client spaces its text and its arguments when it sends it back."""
-    said = "".join(text.split()), [(call.name, _parsed(call.arguments)) for call in calls]
-    return sha256(ascii(said).encode()).hexdigest()[:16]
+    return sha256(b"".join([ascii("".join(text.split())).encode(), *map(call_digest, calls)])).hexdigest()[:16]
 
 
-def _parsed(arguments: str) -> object:
+def call_digest(call: ToolCall) -> bytes:
+    """The same for a repeat of the call, however its arguments are ordered and spaced."""
+    arguments = call.arguments or "{}"
     with suppress(ValueError, RecursionError):
-        return sorted(parsed.items()) if isinstance(parsed := loads(arguments or "{}"), dict) else parsed
-    return arguments
+        arguments = json.dumps(loads(arguments), sort_keys=True)
+    return sha256(f"{call.name} {arguments}".encode(errors="replace")).digest()

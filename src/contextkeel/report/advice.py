@@ -9,6 +9,7 @@ from contextkeel.report.replay import LEAST_ROOM
 
 _STEP_DOWN = 0.6
 _REFINEMENTS = 3
+_MARGIN = 0.015  # of the cost, since a provider counts a little differently
 _RECORD = Contender("record", "record")
 
 
@@ -23,7 +24,7 @@ def recommend(comparison: Comparison, target: float, watch: Callable[[str], Watc
         if budget not in savings:
             trial = comparison.run(_RECORD, budget, watch(f"Trying a budget of {budget:,}"))
             savings[budget] = -math.inf if trial.tally.refused else 1 - comparison.cost(trial) / full_cost
-        return savings[budget] >= target
+        return savings[budget] >= target + _MARGIN
 
     # Cost does not fall steadily with the budget, since frequent cuts spoil the cache. So go down from the top.
     while full_cost and high > floor:
