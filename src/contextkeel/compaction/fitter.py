@@ -4,19 +4,20 @@ import logging
 import math
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import msgspec
 
 from contextkeel.compaction.ahead import LEAST_HELD_TOKENS, NOTES_FILL, HeldCuts, Nearness
-from contextkeel.compaction.conversation import Conversation, MessageStats, Reader
+from contextkeel.compaction.conversation import Conversation, Reader
 from contextkeel.compaction.cut import Cut, Recalled
 from contextkeel.compaction.cut_store import CutStore, applies, prefix_keys
 from contextkeel.compaction.cutter import Cutter
 from contextkeel.compaction.draft import CutTarget
 from contextkeel.compaction.fitted import Fitted
 from contextkeel.compaction.index import ends_in_signed_tool_round
+from contextkeel.compaction.limits import Limits, arrived_over, room_for_recall, with_attachments_trusted
 from contextkeel.compaction.notes.jobs import NoteJobs
 from contextkeel.compaction.notes.summariser import AskModel
 from contextkeel.compaction.rewrites import Rewrites
@@ -32,36 +33,8 @@ from contextkeel.settings import Settings
 from contextkeel.stores import Store
 
 NEAR_BUDGET = 0.8
-ROOM_FOR_RECALL = 3000  # tokens stay free for its answers
 LEAST_WAIT_FOR_A_CUT_S = 5
 LEAST_USEFUL_ROOM = 1 / 3  # of the room under the ceiling
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    """The limits of one attempt, in the provider's tokens. `None` means that none is known."""
-
-    budget: int | None = None
-    ceiling: int | None = None  # the most input that can be sent; used when fixed parts leave no room in the budget
-    window: int | None = None  # input and output together, for a call for notes
-    basis: object = None  # what the budget comes from, but for the output cap, which may differ on each turn
-    max_bytes: int | None = None
-    max_media: int | None = None
-    max_messages: int | None = None
-    ratio: float = 1.0  # the provider's tokens for one of ours
-    short_system: bool = False
-    minimal: bool = False  # the last two rounds and a minimal record
-    replace_cut: bool = False  # the provider refused the view: cut afresh, which also drops stale signed thinking
-    wait_s: float = 0  # the longest that the request can wait for notes
-    is_sent: bool = False  # the model has seen a view of this request, so one that fits must stay
-
-    def allows(self, stats: list[MessageStats], other_bytes: int) -> bool:
-        """By all but the number of tokens."""
-        return not (
-            (self.max_bytes and other_bytes + sum(stat.size_bytes for stat in stats) > self.max_bytes)
-            or (self.max_media and sum(stat.media for stat in stats) > self.max_media)
-            or (self.max_messages and len(stats) >= self.max_messages)
-        )
 
 
 class Fitter:
@@ -101,7 +74,7 @@ class Fitter:
         if format.history_is_on_server(conversation.request):
             return Fitted(original, build_view(conversation, None), limits.budget, limits.ratio, is_new=False)
 
-        conversation = _with_attachments_trusted(conversation, limits)
+        conversation = with_attachments_trusted(conversation, limits)
         conversation.may_offer_recall, keys = original.may_offer_recall, self._keys(conversation, limits)
         view = yield from self._stored_view(conversation, keys, limits)
         is_new = False
@@ -130,7 +103,7 @@ class Fitter:
             return
         keys = self._keys(conversation, limits)
         limit = self._limit(view, keys, limits)
-        near = Nearness.of(view, limit - _room_for_recall(view, limit), most_rounds)
+        near = Nearness.of(view, limit - room_for_recall(view, limit), most_rounds)
         if not near.wants_notes or conversation.format.history_is_on_server(conversation.request):
             return
         by_rounds = bool(most_rounds) and 2 * view.tokens < limit
@@ -167,7 +140,7 @@ class Fitter:
         """What a new cut must achieve, or `None` where the view can go as it is."""
         tokens, limit = view.tokens, self._limit(view, keys, limits)
         if view.cut and view.cut.made_at < len(view.conversation.messages):
-            tokens += _room_for_recall(view, limit)
+            tokens += room_for_recall(view, limit)
         too_large = tokens > limit or not limits.allows(view.stats, view.conversation.other_bytes)
         by_rounds = self._settings.max_rounds is not None and view.rounds > self._settings.max_rounds
         forced = for_notes or limits.replace_cut or (limits.minimal and not view.cut)
@@ -179,7 +152,7 @@ class Fitter:
             by_rounds=by_rounds or was_by_rounds,
             repair_only=limits.replace_cut and not (too_large or by_rounds or view.cut or limits.minimal),
             is_for_notes=for_notes and not (too_large or by_rounds),
-            arrived_over=_arrived_over(view, limit, self._settings.max_rounds),
+            arrived_over=arrived_over(view, limit, self._settings.max_rounds),
         )
 
     def _target(self, view: View, limit: float, limits: Limits) -> CutTarget:
@@ -296,32 +269,3 @@ class Fitter:
         if not self._warned.get((kind, key)):
             self._warned.put((kind, key), True)
             self._events.emit(kind, target, logging.WARNING, **data)
-
-
-def _room_for_recall(view: View, limit: float) -> int:
-    is_offered = view.recall_tool and view.cut and limit < math.inf
-    return int(min(ROOM_FOR_RECALL, (limit - view.conversation.fixed_tokens) / 8)) if is_offered else 0
-
-
-def _arrived_over(view: View, limit: float, most_rounds: int | None) -> bool:
-    """Whether it was too large before its last reply, or has none. No turn then came at which to prepare."""
-    stats, stop = view.conversation.stats, view.conversation.last_index("assistant")
-    if view.cut or stop < 0:
-        return not view.cut
-    while stop and stats[stop - 1].role == "assistant":
-        stop -= 1
-    rounds = sum(stat.from_user for stat in stats[:stop])
-    return view.tokens - sum(stat.tokens for stat in stats[stop:]) > limit or rounds > (most_rounds or math.inf)
-
-
-def _with_attachments_trusted(conversation: Conversation, limits: Limits) -> Conversation:
-    """The price of what the user's request carries is only our estimate, so it must never be why that is not sent."""
-    if (index := conversation.last_index("user")) < 0 or not (limits.budget and conversation.stats[index].media):
-        return conversation
-    stat = conversation.stats[index]
-    room = limits.budget / limits.ratio - conversation.fixed_tokens - stat.tokens + stat.guessed_tokens
-    if (excess := stat.guessed_tokens - max(0, int(room / 2))) <= 0:
-        return conversation
-    stats = list(conversation.stats)
-    stats[index] = stat._replace(tokens=stat.tokens - excess, guessed_tokens=stat.guessed_tokens - excess)
-    return replace(conversation, stats=stats)

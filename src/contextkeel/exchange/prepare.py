@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from contextkeel.compaction.conversation import Conversation
 from contextkeel.compaction.fitted import Fitted
-from contextkeel.compaction.fitter import Limits
+from contextkeel.compaction.limits import Limits
 from contextkeel.compaction.notes.summariser import AskModel
 from contextkeel.effects import Steps
 from contextkeel.errors import CannotFit
