@@ -67,8 +67,9 @@ class Essentials:
         pages = [page for page in self._open if book.page_voice[page] == USER]
         telling = self._without_routine(pages)
         share = LEAST_USERS_WORDS + (USERS_WORDS - LEAST_USERS_WORDS) * self._roominess
-        for chosen in (pages, telling) if 2 * len(telling) < len(pages) else (pages,):
-            if sum(selection.cost(book.rows_of(page)) for page in chosen) <= share * self._tokens:
+        among_routine = [(pages, USERS_WORDS), (telling, USERS_WORDS)]  # these few lines are all that was really said
+        for chosen, most in among_routine if 2 * len(telling) < len(pages) else [(pages, share)]:
+            if sum(selection.cost(book.rows_of(page)) for page in chosen) <= most * self._tokens:
                 selection.take_in_order(map(book.rows_of, chosen), self._tokens)
                 return
         selection.take_in_order(map(self._abridged, telling), share * self._tokens)
