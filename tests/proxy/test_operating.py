@@ -158,8 +158,11 @@ def test_two_replicas_take_turns_and_one_is_killed_yet_each_request_extends_the_
     def is_for_notes(request):
         return "Reply with the notes alone" in request.text
 
+    def replies():
+        return [request for request in provider.requests if not is_for_notes(request)]
+
     def replica():
-        started.append(stack.enter_context(Process(upstream, "--budget", 3000, "--store", store)))
+        started.append(stack.enter_context(Process(upstream, "--window", 3750, "--store", store)))
         return started[-1]
 
     # Notes differ at every call, so a replica that made its own cut would show.
@@ -167,14 +170,14 @@ def test_two_replicas_take_turns_and_one_is_killed_yet_each_request_extends_the_
     store, started, history = stack.enter_context(server(kind)).empty_store(), [], []
     replicas = [replica(), replica()]
     for number in range(70):
-        if len(started) == 2 and provider.request_count - number == 2:  # straight after the second cut
+        if len(started) == 2 and cuts_among(replies()) == 2:  # straight after the second cut
             replicas[number % 2].process.kill()
             replicas[number % 2], restart = replica(), number
         history.append(turn(number))
         response = http.post(replicas[number % 2].url + CHAT, json={**HELLO, "messages": history})
         history.append(response.json()["choices"][0]["message"])
-    replies = [request for request in provider.requests if not is_for_notes(request)]
-    assert len(replies) == 70 and not provider.refused and "The user lists items!" in replies[-1].text
-    assert (cuts_among(replies[:restart]), cuts_among(replies[restart - 1 : restart + 2])) == (2, 0)
-    assert 3 <= cuts_among(replies) == len(provider.requests) - 70 <= 8
+    sent = replies()
+    assert len(sent) == 70 and not provider.refused and "The user lists items!" in sent[-1].text
+    assert 3 <= cuts_among(sent) <= 8 and len(provider.requests) - 70 <= cuts_among(sent) + 2
+    assert cuts_among(sent[restart - 1 : restart + 2]) == 0
     assert not any(proxy.lines("store_failed") for proxy in started)

@@ -1,9 +1,8 @@
 import asyncio
-import threading
 
 import httpx2
 import pytest
-from recovery.talking import Talk, chat_history
+from recovery.talking import Talk, chat_history, settle
 
 from contextkeel.testing import Provider
 
@@ -14,9 +13,7 @@ def finish_look_ups(talk):
 
     if talk.runner:
         talk.runner.run(others())
-    for thread in threading.enumerate():
-        if thread.name == "contextkeel-look-up":
-            thread.join()
+    settle()
 
 
 def test_the_window_comes_from_metadata_after_a_first_reply_and_is_asked_for_once(provider, connect):
