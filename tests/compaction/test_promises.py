@@ -9,6 +9,7 @@ import pytest
 from histories import FORMATS, AgentHistory, History, filler, items_of, text_of, usable_tools
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from recovery.talking import settle
 
 from contextkeel import Keel, Pin, Plan
 from contextkeel.testing import Provider, judge
@@ -50,8 +51,9 @@ class ThroughWrap(ThroughFit):
         path = {"chat": "/chat/completions", "anthropic": "/v1/messages", "responses": "/responses"}[self.format]
         self.raw = json.dumps(request, indent=1).encode()
         self.client.post(path, content=self.raw, cast_to=object)
+        settle()
         assert not [refused.problems for refused in self.provider.refused]
-        return self.provider.requests[-1].body
+        return next(sent for sent in reversed(self.provider.requests) if "with the notes alone" not in sent.text).body
 
     def sends_unchanged(self, request):
         self.provider.requests.clear()
