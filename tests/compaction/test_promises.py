@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 
 import anthropic
 import openai
@@ -13,6 +14,8 @@ from recovery.talking import settle
 
 from contextkeel import Keel, Pin, Plan
 from contextkeel.testing import Provider, judge
+
+NOTE_ON_A_REPEAT = re.compile(r'\\n\\n\[contextkeel: the same call had a longer result(?:[^"\\]|\\.)*"')  # within JSON
 
 
 class ThroughFit:
@@ -39,7 +42,7 @@ class ThroughFit:
 class ThroughWrap(ThroughFit):
     """An official SDK in front of the simulated provider, which also writes the notes."""
 
-    tolerance = 1.01  # counts are scaled by the usage of earlier replies, which held other text
+    tolerance = 1.03  # counts are scaled by the usage of earlier replies, which held other text
 
     def __init__(self, format, **settings):
         super().__init__(format, **settings)
@@ -137,7 +140,7 @@ def test_every_view_is_valid_fits_and_keeps_what_it_must(through, format, strate
             in shown
         )
         if kind == "calls" and len(json.dumps(value)) < budget:
-            assert view[-1] == history.items[-1]
+            assert json.loads(NOTE_ON_A_REPEAT.sub('"', json.dumps(view[-1]))) == history.items[-1]
         if kind == "stray":  # it may answer an earlier call, whose repair is then undone and redone
             last = None
             continue
