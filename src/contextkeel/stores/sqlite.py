@@ -80,7 +80,7 @@ class _Database:
             yield connection
 
     def checkpoint(self, mode: str) -> None:
-        with self.use(), closing(sqlite3.connect(self._path, _SHORT_WAIT_S)) as other:
+        with self.use(), closing(sqlite3.connect(self._path, timeout=_SHORT_WAIT_S)) as other:
             other.executescript(f"PRAGMA fullfsync = 1; PRAGMA wal_checkpoint({mode})")
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class _Database:
             self._path.touch(0o600, exist_ok=False)
         if self._path.is_file() and not self._path.stat().st_size:
             self._path.chmod(0o600)
-        connection = sqlite3.connect(self._path, self._wait_s, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self._path, timeout=self._wait_s, isolation_level=None, check_same_thread=False)
         try:
             self._prepare(connection)
         except BaseException:
