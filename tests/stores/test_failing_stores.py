@@ -126,7 +126,7 @@ def test_the_log_stays_small_and_is_checkpointed_only_while_no_one_can_write(tmp
 
     def try_to_write(statement):
         if "wal_checkpoint" in statement:
-            with closing(connect(tmp_path / "s", 0)) as other:
+            with closing(connect(tmp_path / "s", timeout=0)) as other:
                 try:
                     other.execute("BEGIN IMMEDIATE")
                     refusals.append(False)
