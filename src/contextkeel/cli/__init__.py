@@ -10,6 +10,7 @@ import typer
 from contextkeel.cli import runs
 from contextkeel.cli.compare import compare
 from contextkeel.cli.fit import fit
+from contextkeel.cli.forget import forget
 from contextkeel.cli.inspect import inspect
 from contextkeel.cli.launch import launch
 from contextkeel.cli.output import one_line
@@ -29,6 +30,7 @@ app.command()(launch)
 app.command()(serve)
 app.command()(inspect)
 app.command()(compare)
+app.command()(forget)
 app.add_typer(runs.app, name="runs")
 
 

@@ -35,7 +35,7 @@ def list_runs(store: Location = None, tenant: Tenant = "") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    with _opened(store) as opened:
+    with opened_store(store) as opened:
         rows = sorted(filter(None, (_row(opened, tenant, key) for key in opened.journals(tenant))), reverse=True)
     table = Table(Column("Run", overflow="fold"), "Status", "Steps", "Tool calls", "Updated", box=None, pad_edge=False)
     for updated, *cells in rows:
@@ -54,7 +54,7 @@ def show(
     from contextkeel.runs.describe import describe
     from contextkeel.runs.snapshots import read_run
 
-    with _opened(store) as opened:
+    with opened_store(store) as opened:
         typer.echo(printable("\n".join(describe(read_run(opened, tenant, id).progress, full=full))))
 
 
@@ -68,7 +68,7 @@ def export(
     """Write a run as JSON that you can edit and import."""
     from contextkeel.runs import snapshots
 
-    with _opened(store) as opened:
+    with opened_store(store) as opened:
         data = json_bytes(snapshots.export(snapshots.read_run(opened, tenant, id)))
         if file and os.path.realpath(file) == str(getattr(opened, "path", "")):
             raise SettingsError(f"{file} is the store itself. Export to another file.")
@@ -99,7 +99,7 @@ def import_run(
     snapshot = snapshots.parse(document)
     if instruction is not None:
         snapshot.messages.append(instruction)
-    with _opened(store, create=True) as opened:
+    with opened_store(store, create=True) as opened:
         _report("Imported", snapshots.restore(opened, tenant, id or snapshot.id, snapshot, force=force))
 
 
@@ -121,7 +121,7 @@ def resolve(
     outcomes = [result is not None, failed is not None, retry].count(True)
     if outcomes > 1 or (not outcomes and instruction is None):
         raise SettingsError("Give one of --result, --failed and --retry, or an --instruction, or both.")
-    with _opened(store) as opened:
+    with opened_store(store) as opened:
         read_run(opened, tenant, id)
         with closing(Journal(opened, tenant, id)) as journal:
             text = failed if result is None else result
@@ -136,7 +136,7 @@ def delete(id: RunId, store: Location = None, tenant: Tenant = "") -> None:
     from contextkeel.runs.journal import claim
     from contextkeel.runs.snapshots import records_of
 
-    with _opened(store) as opened:
+    with opened_store(store) as opened:
         records_of(opened, tenant, id)
         writer = claim(opened, tenant, id)
         try:
@@ -147,7 +147,7 @@ def delete(id: RunId, store: Location = None, tenant: Tenant = "") -> None:
 
 
 @contextmanager
-def _opened(location: str | None, *, create: bool = False) -> Iterator["DurableStore"]:
+def opened_store(location: str | None, *, create: bool = False) -> Iterator["DurableStore"]:
     from contextkeel.stores import default_store_path, open_store
 
     with closing(open_store(default_store_path() if location is None else location)) as store:

@@ -79,9 +79,11 @@ class _Database:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
-    def checkpoint(self, mode: str) -> None:
-        with self.use(), closing(sqlite3.connect(self._path, timeout=_SHORT_WAIT_S)) as other:
-            other.executescript(f"PRAGMA fullfsync = 1; PRAGMA wal_checkpoint({mode})")
+    def checkpoint(self, mode: str) -> bool:
+        """Whether nobody was in its way."""
+        with self.use(), closing(sqlite3.connect(self._path, timeout=self._wait_s)) as other:
+            other.execute("PRAGMA fullfsync = 1")
+            return not other.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()[0]
 
     def close(self) -> None:
         with self.lock:
@@ -177,7 +179,13 @@ class SqliteStore:
                 connection.execute(f"DELETE FROM contextkeel_{table} WHERE tenant = ?", (digest(tenant),)).rowcount
                 for table in ("values", "runs")
             )
-        self._journals.checkpoint("TRUNCATE")  # the log still holds what was deleted; this mode takes the write lock
+        with self._journals.use() as connection:
+            connection.execute("VACUUM")  # secure_delete misses the copies that a row left behind when it moved
+        if not self._journals.checkpoint("TRUNCATE"):  # this mode takes the write lock
+            raise StoreError(
+                f"The tenant's data is deleted, but traces of it stay in {self.path} while another program "
+                "is reading that file. Forget the tenant again once it has finished."
+            )
         return Forgotten(runs=runs, cuts_and_limits=values)
 
     def claim(self, tenant: str, key: str) -> Writer:
