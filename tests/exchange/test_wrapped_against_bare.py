@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import pytest
 from histories import FORMATS, filler
-from recovery.talking import SDK_ERRORS, Talk
+from recovery.talking import SDK_ERRORS, Talk, settle
 
 from contextkeel import Keel
 from contextkeel.recovery.clock import InstantClock
@@ -65,6 +65,7 @@ def test_a_calm_conversation_is_untouched_by_troubled_ones(seed, tmp_path):
             provider.replies = lambda r: echo(r, draw.choice([0.02, 0.3, 1, 3, 1024 / r.tokens, 2048 / r.tokens]))
             with suppress(*SDK_ERRORS):
                 talk.ask(with_question(theirs), system=system, cap=200, stream=draw.random() < 0.5)
+            settle()
             theirs.append({"role": "assistant", "content": "Noted."})
         provider.faults, provider.replies, options = (
             [],
