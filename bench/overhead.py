@@ -1,83 +1,73 @@
 """The CPU time that `wrap` adds to a call, beside the bare SDK, over canned replies in process.
 
-Usage: python bench/overhead.py [ROUNDS]
+Usage: python bench/overhead.py [ROUNDS [FORMAT ...]]
 """
 
 import asyncio
+import inspect
 import statistics
 import sys
 import time
-
-import httpx2
-import openai
+from pathlib import Path
 
 from contextkeel import Keel
 from contextkeel.testing import Provider
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from dialects import DIALECTS
 
-class Canned(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    def __init__(self, pieces):
-        self._pieces = pieces
-
-    def __iter__(self):
-        return iter(self._pieces)
-
-    async def __aiter__(self):
-        for piece in self._pieces:
-            yield piece
-
-
-def canned_transport(request, words, events_per_read):
-    provider = Provider(default_reply=" ".join(["word"] * words))
-    reply = provider.http_client().post("http://provider.test/v1/chat/completions", json=request)
-    events = [event + b"\n\n" for event in reply.content.split(b"\n\n") if event]
-    pieces = [b"".join(events[at : at + events_per_read]) for at in range(0, len(events), events_per_read)]
-    headers = {"content-type": reply.headers["content-type"]}
-    return httpx2.MockTransport(lambda _: httpx2.Response(200, headers=headers, stream=Canned(pieces)))
-
-
-def history(turns):
-    said = [
-        {"role": ("user", "assistant")[turn % 2], "content": f"Parcel {turn} left. " * 100} for turn in range(turns)
-    ]
-    return {"model": "main", "messages": said}
-
-
+# Messages, whether it streams, words in the reply, events a read.
 CASES = {
-    "small request": (history(1), 5, 1),
-    "150k tokens, within budget": (history(251), 5, 1),
-    "500 events, one a read": ({**history(1), "stream": True}, 500, 1),
-    "500 events, 20 a read": ({**history(1), "stream": True}, 500, 20),
+    "small request": (1, False, 5, 1),
+    "150k tokens, within budget": (251, False, 5, 1),
+    "500 events, one a read": (1, True, 500, 1),
+    "500 events, 20 a read": (1, True, 500, 20),
 }
 
 
-async def cpu_ms(client, request):
-    """The body is read but not parsed, which the SDK would do alike for both."""
+def request_of(dialect, messages):
+    items = []
+    for turn in range(messages):
+        text = f"Parcel {turn} left. " * 100
+        items += dialect.assistant(text, [], None, turn) if turn % 2 else [dialect.user(text)]
+    return dialect.request([], items, {"model": "main"})
+
+
+def canned_reply(dialect, request, stream, words, events_per_read):
+    """Its content type, and its body in the pieces in which it is read."""
+    path, body = dialect.on_the_wire({**request, **dialect.output_cap(1000)}, stream)
+    reply = (
+        Provider(default_reply=" ".join(["word"] * words)).http_client().post(f"http://provider.test{path}", json=body)
+    )
+    events = dialect.frames(reply.content) if stream else [reply.content]
+    pieces = [b"".join(events[at : at + events_per_read]) for at in range(0, len(events), events_per_read)]
+    return reply.headers["content-type"], pieces
+
+
+async def cpu_ms(dialect, client, request, stream):
     began = time.process_time()
-    call = client.chat.completions.with_streaming_response.create(**request)
-    if isinstance(client, openai.AsyncOpenAI):
-        async with call as response:
-            await response.read()
-    else:
-        with call as response:
-            response.read()
+    if inspect.isawaitable(call := dialect.read_reply(client, request, stream)):
+        await call
     return (time.process_time() - began) * 1000
 
 
-async def main(rounds=200):
-    print(f"{'median CPU, ms':<36}{'bare':>8}{'wrapped':>9}{'added':>8}")
-    for name, (request, words, events_per_read) in CASES.items():
-        transport = canned_transport(request, words, events_per_read)
-        for mode, sdk, http in (
-            ("sync", openai.OpenAI, httpx2.Client),
-            ("async", openai.AsyncOpenAI, httpx2.AsyncClient),
-        ):
-            bare = sdk(base_url="http://provider.test/v1", api_key="key", http_client=http(transport=transport))
-            clients = bare, Keel(window=1_000_000).wrap(bare)
-            samples = [[await cpu_ms(client, request) for client in clients] for _ in range(rounds)]
+async def main(rounds=200, *formats):
+    print(f"{'median CPU, ms':<46}{'bare':>8}{'wrapped':>9}{'added':>8}")
+    dialects = {name: DIALECTS[name] for name in formats or DIALECTS if hasattr(DIALECTS[name], "canned_clients")}
+    for case, (messages, stream, words, events_per_read) in CASES.items():
+        pairs = {}
+        for format, dialect in dialects.items():
+            request = request_of(dialect, messages)
+            reply = canned_reply(dialect, request, stream, words, events_per_read)
+            for mode, bare in dialect.canned_clients(*reply).items():
+                pairs[format, mode] = dialect, (bare, Keel(window=1_000_000).wrap(bare)), request, []
+        for _ in range(int(rounds)):  # formats take turns, so that a change in the machine's load meets them all
+            for dialect, clients, request, samples in pairs.values():
+                samples.append([await cpu_ms(dialect, client, request, stream) for client in clients])
+        for (format, mode), (*_, samples) in pairs.items():
             without, with_keel = map(statistics.median, zip(*samples, strict=True))
-            print(f"{name:<29}{mode:<7}{without:>8.2f}{with_keel:>9.2f}{with_keel - without:>8.2f}")
+            print(f"{case:<29}{format:<10}{mode:<7}{without:>8.2f}{with_keel:>9.2f}{with_keel - without:>8.2f}")
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*map(int, sys.argv[1:])))
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,11 +1,13 @@
-"""Build one conversation in any of the three wire formats."""
+"""Build one conversation in any wire format."""
 
-import json
 import random
+
+from dialects import DIALECTS
 
 from contextkeel.testing import judge, sign_thinking
 
-FORMATS = ["chat", "anthropic", "responses"]
+FORMATS = ["chat", "anthropic", "responses"]  # those of the SDKs that share one interface
+ALL_FORMATS = list(DIALECTS)
 _WORDS = ["river", "lamp", "orbit", "cedar", "violet", "harbor", "maple", "quartz", "meadow", "copper", "falcon"]
 
 
@@ -17,9 +19,11 @@ def filler(words, seed=0):
 class History:
     def __init__(self, format="chat", system="You are careful.", **fields):
         self.format, self.system, self.fields, self.items = format, system, fields, []
+        self.dialect, self.names = DIALECTS[format], {}
 
     def user(self, text, **extra):
-        self.items.append({"role": "user", "content": text, **extra})
+        self.items.append(self.dialect.user(text) | extra)
+        self.newest_words = text
         return self
 
     def say(self, text, thinking=None):
@@ -27,40 +31,13 @@ class History:
 
     def call(self, calls, text="", thinking=None):
         """`calls` are (id, name, arguments)."""
-        as_text = [(id, name, a if isinstance(a, str) else json.dumps(a)) for id, name, a in calls]
-        if self.format == "chat":
-            message = {"role": "assistant", "content": text or None}
-            if calls:
-                message["tool_calls"] = [
-                    {"id": id, "type": "function", "function": {"name": n, "arguments": a}} for id, n, a in as_text
-                ]
-            self.items.append({**message, "reasoning_content": thinking} if thinking else message)
-        elif self.format == "anthropic":
-            blocks = [{"type": "thinking", "thinking": thinking, "signature": ""}] if thinking else []
-            blocks += [{"type": "text", "text": text}] if text else []
-            for id, name, a in calls:
-                blocks.append({"type": "tool_use", "id": id, "name": name, "input": a if type(a) is dict else {"a": a}})
-            self.items.append({"role": "assistant", "content": blocks})
-        else:
-            at = len(self.items)
-            if thinking:
-                self.items.append(
-                    {"type": "reasoning", "id": f"rs_sim{at}r_0", "summary": [], "encrypted_content": thinking}
-                )
-            if text:
-                self.items.append({"role": "assistant", "content": text})
-            for n, (id, name, a) in enumerate(as_text):
-                tie = {"id": f"fc_sim{at}r_{n}"} if thinking else {}
-                self.items.append({"type": "function_call", "call_id": id, "name": name, "arguments": a, **tie})
+        self.names |= {id: name for id, name, _ in calls}
+        self.items += self.dialect.assistant(text, calls, thinking, len(self.items))
         return self
 
     def results(self, *pairs):
-        if self.format == "chat":
-            self.items += [{"role": "tool", "tool_call_id": id, "content": text} for id, text in pairs]
-        elif self.format == "responses":
-            self.items += [{"type": "function_call_output", "call_id": id, "output": text} for id, text in pairs]
-        elif pairs:
-            self.user([{"type": "tool_result", "tool_use_id": id, "content": text} for id, text in pairs])
+        if pairs:
+            self.items += self.dialect.results([(id, self.names.get(id, "unknown"), text) for id, text in pairs])
         return self
 
     def step(self, name, arguments, result, thinking=None):
@@ -78,23 +55,12 @@ class History:
         return self
 
     def with_tools(self, *names):
-        schema = {"type": "object", "properties": {}}
-        forms = {
-            "chat": lambda name: {"type": "function", "function": {"name": name, "parameters": schema}},
-            "anthropic": lambda name: {"name": name, "input_schema": schema},
-            "responses": lambda name: {"type": "function", "name": name, "parameters": schema},
-        }
-        self.fields["tools"] = [forms[self.format](name) for name in names]
+        self.fields |= self.dialect.tools(names)
         return self
 
     @property
     def request(self):
-        fields = {"model": "m", **self.fields}
-        if self.format == "chat":
-            return {"messages": [{"role": "system", "content": self.system}, *self.items], **fields}
-        if self.format == "responses":
-            return {"instructions": self.system, "input": list(self.items), **fields}
-        return {"system": self.system, "max_tokens": 100, "messages": list(self.items), **fields}
+        return self.dialect.request([self.system], self.items, {"model": "m", **self.fields})
 
     @property
     def signed(self):
@@ -115,7 +81,7 @@ class AgentHistory(History):
         self.loaded, self.summary = [], None
 
     def parts(self, *texts):
-        return [{"type": "input_text" if self.format == "responses" else "text", "text": text} for text in texts]
+        return self.dialect.parts(*texts)
 
     def ask(self, task, guidance=None, place="block"):
         """`place` puts the guidance in a "block" beside the task, a "message" before it, or an "acknowledged" one."""
@@ -129,14 +95,10 @@ class AgentHistory(History):
         return self.user(guidance).say("Understood.").user(task)
 
     def remind(self, text, role):
-        last = self.items[-1]
-        if role == "system":
-            self.items.append({"role": "developer" if self.format == "responses" else "system", "content": text})
-        elif self.format == "anthropic":
-            blocks = self.parts(last["content"]) if isinstance(last["content"], str) else last["content"]
-            self.items[-1] = last | {"content": [*blocks, *self.parts(text)]}
+        if role == "system" and self.dialect.system_role:
+            self.items.append({"role": self.dialect.system_role, "content": text})
         else:
-            self.user(text)
+            self.items[-1:] = self.dialect.with_reminder(self.items[-1], text)
         return self
 
     def set_effort(self):
@@ -154,10 +116,12 @@ class AgentHistory(History):
         return self
 
     def load_tool(self, by_search, thinking=None):
-        """A search finds a deferred tool, or the client adds it after a step. Chat has neither."""
+        """A search finds a deferred tool, or the client adds it after a step. Most formats have neither."""
+        if self.format not in ("anthropic", "responses"):
+            return self.tool_step("Loaded.", "Loading.", thinking)
         id, name = f"call_{len(self.items)}", f"deferred_{len(self.loaded)}"
         (tool,) = History(self.format).with_tools(name).fields["tools"]
-        if self.format == "chat" or not by_search:
+        if not by_search:
             self.tool_step("Loaded.", "Loading.", thinking)
         if self.format == "anthropic":
             self.fields["tools"] = [*self.fields["tools"], tool | {"defer_loading": True}]
@@ -173,12 +137,11 @@ class AgentHistory(History):
             self.items.append({"type": "tool_search_output", "tools": [tool], **search})
         elif self.format == "responses":
             self.items.append({"type": "additional_tools", "role": "developer", "tools": [tool]})
-        if self.format != "chat":
-            self.loaded.append(name)
+        self.loaded.append(name)
         return self
 
     def compact(self):
-        """The provider's own compaction opens a reply. Chat has none."""
+        """The provider's own compaction opens a reply. Most formats have none."""
         summary = f"Summary of {len(self.items)} items."
         if self.format == "anthropic":
             block = {"type": "compaction", "content": summary}
@@ -199,10 +162,8 @@ class AgentHistory(History):
     @property
     def opening(self):
         """The leading items that make up the system prompt."""
-        if self.format == "chat":
-            return [{"role": "system", "content": prompt} for prompt in self.prompts]
-        if self.format == "anthropic":
-            return []
+        if self.format != "responses":
+            return self.dialect.request(self.prompts, [], {})[self.dialect.history_field]
         tools = {"type": "additional_tools", "role": "developer", "tools": self.fields["tools"]}
         prompts = [{"type": "message", "role": "developer", "content": self.parts(prompt)} for prompt in self.prompts]
         return [tools, *prompts] if len(prompts) > 2 else prompts
@@ -210,8 +171,8 @@ class AgentHistory(History):
     @property
     def request(self):
         fields, items = {"model": "m", **self.fields}, [*self.opening, *self.items]
-        if self.format == "chat":
-            return {"messages": items, **fields}
+        if self.format not in ("anthropic", "responses"):
+            return self.dialect.request(self.prompts, self.items, fields)
         if self.format == "responses":
             return {"input": items, "store": False, **fields}
         if (last := items[-1])["content"]:  # the cache mark moves with the newest block
@@ -235,7 +196,7 @@ def loaded_tools(value):
 
 def usable_tools(request):
     declared = {tool.get("name") for tool in request.get("tools", ()) if not tool.get("defer_loading")}
-    return declared | loaded_tools(request.get("input") or request["messages"])
+    return declared | loaded_tools([item for name, item in request.items() if name != "tools"])
 
 
 def items_of(request):

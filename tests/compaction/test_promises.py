@@ -4,10 +4,9 @@ import copy
 import json
 import re
 
-import anthropic
-import openai
 import pytest
-from histories import FORMATS, AgentHistory, History, filler, items_of, text_of, usable_tools
+from dialects import DIALECTS
+from histories import ALL_FORMATS, AgentHistory, History, filler, text_of, usable_tools
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from recovery.talking import settle
@@ -40,20 +39,19 @@ class ThroughFit:
 
 
 class ThroughWrap(ThroughFit):
-    """An official SDK in front of the simulated provider, which also writes the notes."""
+    """A protected HTTP client in front of the simulated provider, which also writes the notes."""
 
     tolerance = 1.03  # counts are scaled by the usage of earlier replies, which held other text
 
     def __init__(self, format, **settings):
         super().__init__(format, **settings)
         self.provider = Provider(user_first=True, default_reply="The work on task T-1 goes on, and is not done yet.")
-        sdk = anthropic.Anthropic if format == "anthropic" else openai.OpenAI
-        self.client = self.keel.wrap(sdk(api_key="k", http_client=self.provider.http_client(), max_retries=0))
+        self.client = self.keel.http_client(self.provider.http_client(base_url="http://provider.test"))
 
     def view_of(self, request):
-        path = {"chat": "/chat/completions", "anthropic": "/v1/messages", "responses": "/responses"}[self.format]
-        self.raw = json.dumps(request, indent=1).encode()
-        self.client.post(path, content=self.raw, cast_to=object)
+        path, body = DIALECTS[self.format].on_the_wire(request)
+        self.raw = json.dumps(body, indent=1).encode()
+        self.client.post(path, content=self.raw, headers={"content-type": "application/json"}).raise_for_status()
         settle()
         assert not [refused.problems for refused in self.provider.refused]
         return next(sent for sent in reversed(self.provider.requests) if "with the notes alone" not in sent.text).body
@@ -69,7 +67,7 @@ def through(request):
     return request.param
 
 
-every_format = pytest.mark.parametrize("format", FORMATS)
+every_format = pytest.mark.parametrize("format", ALL_FORMATS)
 
 
 def examples(count, **options):
@@ -123,22 +121,19 @@ def grow(history, kind, value):
 def test_every_view_is_valid_fits_and_keeps_what_it_must(through, format, strategy, budget, events):
     way = through(format, budget=budget, strategy=strategy)
     history = History(format, unknown_field={"kept": True}).user("Start task T-1.")
-    history.items.append(Pin.mark({"role": "user", "content": "Never touch\nthe vault."}))
-    last = None
+    history.items.append(Pin.mark(history.dialect.user("Never touch\nthe vault.")))
+    history.newest_words, last = "Never touch\nthe vault.", None
     for kind, value in events:
         cuts = way.cuts
         sent = way.view_of(grow(history, kind, value).request)
-        view, shown = items_of(sent), text_of(sent)
+        view, shown = history.dialect.items_of(sent), text_of(sent)
         verdict = judge(sent, format, user_first=True, single_system=True)
 
         assert verdict.ok, verdict.problems
         assert verdict.tokens <= way.tolerance * budget
         assert history.system in shown and sent["unknown_field"] == {"kept": True}
         assert shown.count("Never touch\nthe vault.") == 1 and "keel_pin" not in json.dumps(view)
-        assert (
-            next(m["content"] for m in reversed(history.items) if m.get("role") == "user" and type(m["content"]) is str)
-            in shown
-        )
+        assert history.newest_words in shown
         if kind == "calls" and len(json.dumps(value)) < budget:
             assert json.loads(NOTE_ON_A_REPEAT.sub('"', json.dumps(view[-1]))) == history.items[-1]
         if kind == "stray":  # it may answer an earlier call, whose repair is then undone and redone
@@ -233,8 +228,8 @@ def check_view(session, view, budget):
     verdict, shown = judge(view, history.format, user_first=True), text_of(view)
     assert verdict.ok, verdict.problems
     assert verdict.tokens <= budget
-    assert (view.get("input") or view["messages"])[: len(history.opening)] == history.opening
-    assert view.get("system") == request.get("system")
+    assert view[history.dialect.history_field][: len(history.opening)] == history.opening
+    assert all(view.get(name) == request.get(name) for name in ("system", "systemInstruction"))
     assert usable_tools(view) >= set(history.loaded)
     assert not history.summary or history.summary in shown
     assert guidance_of(session.version) in shown

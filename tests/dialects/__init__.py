@@ -1,0 +1,11 @@
+"""How tests and benchmarks write and read each wire format. None of this comes from the code under test."""
+
+from dialects.anthropic import Anthropic
+from dialects.chat import Chat
+from dialects.responses import Responses
+
+DIALECTS = {
+    "chat": Chat(),
+    "anthropic": Anthropic(),
+    "responses": Responses(),
+}
