@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import httpx2
 
     from contextkeel.runs import Run
-    from contextkeel.transport.clients import Binding
+    from contextkeel.transport.binding import Binding
 
 C = TypeVar("C")
 
@@ -169,7 +169,7 @@ class Keel:
         return wrap(client, self._binding(services, tenant), self.settings.fallbacks)
 
     def _binding(self, services: Services, tenant: str | None) -> "Binding":
-        from contextkeel.transport.clients import Binding
+        from contextkeel.transport.binding import Binding
 
         return Binding(
             exchange=partial(exchange, services),

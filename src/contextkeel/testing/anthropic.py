@@ -13,6 +13,7 @@ from contextkeel.testing.script import BilledReply
 from contextkeel.testing.signatures import SIGNED_FIELD, due_signatures, sign_reply
 
 PING = sse.named({"type": "ping"})
+STREAM_TYPE = sse.CONTENT_TYPE
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal", "stop": "end_turn", "tool_calls": "tool_use"}
 _ERRORS = {
     401: "authentication_error",
@@ -198,6 +199,10 @@ def _open_turn_problems(speeches: list[Speech]) -> Iterator[str]:
 def _drops_stale_thinking(body: Json) -> bool:
     binding: Json = (body.get("thinking") or {}).get("block_binding") or {}
     return binding.get("prefix_mismatch_behavior") == "drop_block"
+
+
+def countable(body: Json) -> Json:
+    return body
 
 
 def thinks(body: Json, rules: Rules) -> bool:

@@ -10,6 +10,7 @@ from contextkeel.testing.rules import Rules
 from contextkeel.testing.script import BilledReply
 
 PING = b": ping\n\n"
+STREAM_TYPE = sse.CONTENT_TYPE
 _SYSTEM = ("system", "developer")
 _THOUGHT_SIGNATURE = "c2ltdWxhdGVkIHRob3VnaHQ="
 _FIELDS = {"role", "content", "name", "tool_calls", "tool_call_id", "refusal", "annotations", "audio", "function_call"}
@@ -109,6 +110,10 @@ def _foreign_fields(message: Json, rules: Rules) -> set[str]:
         "partial": rules.prefill,
     }
     return {name for name in foreign if not own.get(name)}
+
+
+def countable(body: Json) -> Json:
+    return body
 
 
 def thinks(body: Json, rules: Rules) -> bool:

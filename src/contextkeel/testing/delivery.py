@@ -60,7 +60,7 @@ def streamed_response(request: Request, events: list[bytes], fault: Fault) -> De
     delivery = _interrupted(request, events, None if fault.ending == "error" else position, fault)
     if fault.ending == "pings" and not fault.gzip:
         delivery.ping = api.PING
-    delivery.headers = {"content-type": "text/event-stream; charset=utf-8"} | delivery.headers
+    delivery.headers = {"content-type": api.STREAM_TYPE} | delivery.headers
     return delivery
 
 

@@ -14,6 +14,10 @@ from contextkeel.testing.script import BilledReply
 
 class Api(Protocol):
     PING: bytes
+    STREAM_TYPE: str
+
+    def countable(self, body: Json) -> Json:
+        """The prompt and the output cap in the field names of Chat, Responses or Messages."""
 
     def problems(self, body: Json, rules: Rules) -> Iterator[str]: ...
     def thinks(self, body: Json, rules: Rules) -> bool: ...
@@ -35,6 +39,7 @@ class Verdict:
     tokens: int = 0
     overflows: bool = False
     parts: list[Part] = field(default_factory=list, repr=False)
+    countable: Json = field(default_factory=dict, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -53,8 +58,8 @@ def examine(body: Json, format: FormatName, rules: Rules, model: str | None = No
         if not isinstance(body.get(name), dict | None):
             return Verdict(format=format, problems=[f"Invalid type for '{name}': expected an object."])
     try:
-        problems, parts = list(api.problems(body, rules)), parts_of(body)
-        cap = output_cap(body)
+        problems, countable = list(api.problems(body, rules)), api.countable(body)
+        parts, cap = parts_of(countable), output_cap(countable)
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         cause = f"the field {error} is required" if isinstance(error, KeyError) else str(error)
         return Verdict(format=format, problems=[f"Malformed request: {cause}."])
@@ -64,7 +69,9 @@ def examine(body: Json, format: FormatName, rules: Rules, model: str | None = No
     overflows = window is not None and needed > window and not rules.truncate_silently
     if window is not None and overflows:
         problems.append(api.overflow_message(window, tokens, cap))
-    return Verdict(format=format, problems=problems, tokens=tokens, overflows=overflows, parts=parts)
+    return Verdict(
+        format=format, problems=problems, tokens=tokens, overflows=overflows, parts=parts, countable=countable
+    )
 
 
 def total(parts: list[Part], rules: Rules) -> int:

@@ -109,7 +109,7 @@ class Provider(Rules):
         rules = self if request.route == "reply" else Rules(token_ratio=self.token_ratio, prefill=True)
         verdict = examine(request.body, request.format, rules, request.model)
         verdict.problems[:0] = routes.missing_fields(request)
-        request.tokens = verdict.tokens
+        request.tokens, request.countable = verdict.tokens, verdict.countable or request.body
         return verdict
 
     def _refusal(self, request: Request, verdict: Verdict) -> Fault | None:
@@ -177,7 +177,7 @@ class Provider(Rules):
             raise TypeError(f"a scripted reply must be a Reply, a Call or a string, not {type(reply).__name__}")
         if reply.reasoning is None and APIS[request.format].thinks(request.body, self):
             reply = replace(reply, reasoning="Let me think.")
-        cap = output_cap(request.body)
+        cap = output_cap(request.countable)
         if cap and (tokens := count_texts([reply.text])) > cap:
             reply = replace(reply, text=reply.text[: len(reply.text) * cap // tokens], calls=(), stop="length")
         return reply

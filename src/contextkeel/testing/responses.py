@@ -11,6 +11,7 @@ from contextkeel.testing.rules import Rules
 from contextkeel.testing.script import BilledReply, Call
 
 PING = chat.PING
+STREAM_TYPE = sse.CONTENT_TYPE
 error = chat.error
 
 # An id that the simulator issued says which reply it is from, and whether that reply began with reasoning.
@@ -117,6 +118,10 @@ def _shape_problems(place: str, item: Json, *, stored: bool) -> Iterator[str]:
         for part in () if isinstance(item["content"], str) else item["content"]:
             if part["type"] in wrong:
                 yield f"Invalid value for '{place}.content': '{part['type']}' is not supported for this role."
+
+
+def countable(body: Json) -> Json:
+    return body
 
 
 def thinks(body: Json, rules: Rules) -> bool:

@@ -27,6 +27,7 @@ def identify(request: Request) -> None:
     except (ValueError, RecursionError):
         body = None
     request.body = body if isinstance(body, dict) else {}
+    request.stream = bool(request.body.get("stream"))
     deployment = _DEPLOYMENT.search(path)
     request.model = deployment[1] if deployment else str(request.body.get("model") or "")
     if request.method == "GET" and path not in LOCAL_SERVER_PAGES and (models := _MODELS.search(path)):

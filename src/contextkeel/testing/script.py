@@ -60,10 +60,9 @@ class Request:
     reply: Reply | None = None
     fault: Fault | None = None
     disconnected: bool = False
-
-    @property
-    def stream(self) -> bool:
-        return bool(self.body.get("stream"))
+    stream: bool = False
+    countable: Json = field(default_factory=dict, repr=False)
+    """The body in the field names that counting knows."""
 
     @property
     def refused(self) -> str | None:
@@ -73,7 +72,8 @@ class Request:
     @property
     def text(self) -> str:
         """Everything the model reads apart from tool schemas, whatever the format."""
-        conversation = [self.body.get("system"), self.body.get("instructions"), messages_read(self.body)]
+        body = self.countable
+        conversation = [body.get("system"), body.get("instructions"), messages_read(body)]
         return "\n".join(text for text in texts_in(conversation) if text)
 
 

@@ -4,6 +4,8 @@ import re
 
 from contextkeel.jsonio import Json, dumps
 
+CONTENT_TYPE = "text/event-stream; charset=utf-8"
+
 
 def data(payload: object) -> bytes:
     return b"data: " + dumps(payload) + b"\n\n"

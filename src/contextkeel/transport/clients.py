@@ -3,42 +3,29 @@
 import math
 import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
-from contextkeel.effects import LinkError, Respond, Steps
+from contextkeel.effects import LinkError, Respond
 from contextkeel.errors import SettingsError
 from contextkeel.exchange.request import TENANT_HEADER, ClientRequest
 from contextkeel.formats import format_at
 from contextkeel.transport import other_routes
 from contextkeel.transport.alarm import Alarm
 from contextkeel.transport.async_driver import drive
+from contextkeel.transport.binding import Binding
 from contextkeel.transport.links import AsyncHttpxLink, HttpxLink
 from contextkeel.transport.sync_driver import Driver
-from contextkeel.transport.tenants import in_scope
-from contextkeel.transport.unprotected import Unprotected
 
 _NOT_PASSED_ON = ("host", "content-length", "transfer-encoding", TENANT_HEADER)
 _TIMEOUT_S = 600
 # An SDK retries a transport error whatever we say. Its retry comes from the same context, and gets the same error.
 _given_up: ContextVar[tuple[int, Exception] | None] = ContextVar("given_up", default=None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Binding:
-    exchange: Callable[[ClientRequest], Steps[None]]
-    unprotected: Unprotected
-    owner: object
-    tenant: str | None  # outranks any scope
-    unscoped_tenant: str
-    sign: Callable[[Any], Any] | None = None  # the SDK's last step before it sends a request
-    other_retries: int = 0  # for the routes that we only pass on, in place of the SDK's own
 
 
 def protected_client(binding: Binding, inner: Any, *, is_async: bool) -> Any:
@@ -114,8 +101,7 @@ class ProtectedClient:
         if (last := _given_up.get()) and headers.get("x-stainless-retry-count", "0") != "0" and last[0] == hash(body):
             raise last[1]
         timeout_s = request.extensions.get("timeout", {}).get("read") or math.inf
-        tenant = in_scope(binding.unscoped_tenant) if binding.tenant is None else binding.tenant
-        tenant = request.headers.get(TENANT_HEADER) or tenant
+        tenant = request.headers.get(TENANT_HEADER) or binding.tenant_now()
         return ClientRequest(
             format=format, url=str(request.url), headers=headers, body=body, tenant=tenant, read_timeout_s=timeout_s
         )

@@ -1,56 +1,73 @@
-"""Puts a protected HTTP client under an SDK's client, or hands one to a framework."""
+"""Finds the way in for an SDK's client, or hands a protected HTTP client to a framework."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from contextkeel.errors import SettingsError
 from contextkeel.exchange.routes import check_fallbacks
 from contextkeel.profiles.counting import load_vocabulary
 from contextkeel.settings import Fallback
-from contextkeel.transport.clients import Binding, ProtectedClient, protected_client
+from contextkeel.transport.binding import Binding
+from contextkeel.transport.clients import ProtectedClient, protected_client
 
 C = TypeVar("C")
-_OWN_WIRE_FORMAT = {"AnthropicBedrock", "AnthropicVertex"}
+
+
+class WayIn(Protocol):
+    """A module in `sdks`."""
+
+    def takes(self, client: object) -> bool: ...
+
+    def binding_of(self, client: Any) -> Binding | None:
+        """None for a client that is not wrapped."""
+
+    def wrap(self, client: Any, binding: Binding) -> Any:
+        """A copy. An earlier wrapping is replaced, since two layers would multiply their retries."""
+
+
+class _Sdk(NamedTuple):
+    package: str
+    way_in: str
+    provider: str  # as its formats name it
+    title: str
+
+
+_SDKS = (
+    _Sdk("openai", "stainless", "openai", "OpenAI"),
+    _Sdk("anthropic", "stainless", "anthropic", "Anthropic"),
+)
 
 
 def wrap(client: C, binding: Binding, fallbacks: Sequence[Fallback]) -> C:
-    sdk_client: Any = client
-    sdks = {kind.__module__.partition(".")[0] for kind in type(client).__mro__} & {"openai", "anthropic"}
-    if not (sdks and hasattr(client, "_client") and hasattr(client, "copy")):
+    if not (found := _way_in_for(client)):
+        *others, last = (sdk.title for sdk in _SDKS)
         raise SettingsError(
-            f"wrap takes an OpenAI or Anthropic client, sync or async, not a {type(client).__name__}. "
+            f"wrap takes a client of {', '.join(others)} or {last}, not a {type(client).__name__}. "
             "For a framework's model, give it keel.http_client()."
         )
-    if {kind.__name__.removeprefix("Async") for kind in type(client).__mro__} & _OWN_WIRE_FORMAT:
-        raise SettingsError(
-            f"{type(client).__name__} rewrites requests for a cloud's own API, which contextkeel cannot protect. "
-            "Use Anthropic, AnthropicAWS, AnthropicBedrockMantle or a gateway that offers /v1/messages."
-        )
-    check_fallbacks(fallbacks, sdks.pop())
+    way_in, provider = found
+    check_fallbacks(fallbacks, provider)
     load_vocabulary()
-    inner, retries = sdk_client._client, sdk_client.max_retries
-    if isinstance(inner, ProtectedClient):  # two layers would multiply their retries
-        binding, retries = _keeping_tenant(binding, inner.binding), retries or inner.binding.other_retries
-        inner = inner.sender_for(sdk_client.base_url)
-    binding = replace(binding, other_retries=retries, sign=sdk_client._prepare_request)
-    protected = protected_client(binding, inner, is_async=hasattr(inner, "aclose"))
-    wrapped: C = sdk_client.copy(http_client=protected, max_retries=0)
+    wrapped: C = way_in.wrap(client, binding.in_place_of(way_in.binding_of(client)))
     return wrapped
 
 
 def owner_of(client: object) -> object:
-    inner = getattr(client, "_client", None)
-    return inner.binding.owner if isinstance(inner, ProtectedClient) else None
+    binding = found[0].binding_of(client) if (found := _way_in_for(client)) else None
+    return binding and binding.owner
 
 
 def http_client(inner: Any, binding: Binding, *, is_async: bool) -> Any:
     load_vocabulary()
     if isinstance(inner, ProtectedClient):
-        binding, inner = _keeping_tenant(binding, inner.binding), inner.sender_for()
+        binding, inner = binding.in_place_of(inner.binding), inner.sender_for()
     return protected_client(binding, inner, is_async=is_async)
 
 
-def _keeping_tenant(new: Binding, old: Binding) -> Binding:
-    tenant = old.tenant if new.tenant is None else new.tenant
-    return replace(new, tenant=tenant, unscoped_tenant=new.unscoped_tenant or old.unscoped_tenant)
+def _way_in_for(client: object) -> tuple[WayIn, str] | None:
+    for sdk in _SDKS:
+        if any(f"{kind.__module__}.".startswith(f"{sdk.package}.") for kind in type(client).__mro__):
+            way_in = cast(WayIn, import_module(f"contextkeel.transport.sdks.{sdk.way_in}"))
+            return (way_in, sdk.provider) if way_in.takes(client) else None
+    return None
