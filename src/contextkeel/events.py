@@ -38,7 +38,7 @@ class Event:
 # Lets a run hear the events of its own model calls.
 overhearing: ContextVar[Callable[[Event], object] | None] = ContextVar("overhearing", default=None)
 # Set within an exchange that has spans.
-tracer: ContextVar[Callable[[Event], object] | None] = ContextVar("tracer", default=None)
+span_listener: ContextVar[Callable[[Event], object] | None] = ContextVar("tracer", default=None)
 
 
 class Events:
@@ -50,7 +50,7 @@ class Events:
     def emit(self, kind: str, target: Target, level: int = logging.INFO, /, **data: Any) -> None:
         event = Event(kind, target.tenant, target.model, data)
         logger.log(level, "%s", event)
-        for overhear in filter(None, (overhearing.get(), tracer.get())):
+        for overhear in filter(None, (overhearing.get(), span_listener.get())):
             overhear(event)
         if self._listener:
             try:

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans for code that is written as generators. What goes into them is in `exchange.tracing`."""
+"""OpenTelemetry spans for code that is written as generators. What goes into them is in `exchange.otel`."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,7 @@ def is_configured() -> bool:
 
 
 def current() -> "Span | None":
-    """The innermost of our spans, within an exchange that is being traced."""
+    """The innermost of our spans, within an exchange that has spans."""
     return _ours.get()
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from contextkeel.effects import Head, LinkError, Read, Send, Steps
-from contextkeel.exchange import tracing
+from contextkeel.exchange import otel
 from contextkeel.exchange.downstream import Downstream
 from contextkeel.exchange.learning import Learning
 from contextkeel.exchange.prepare import Outgoing
@@ -149,7 +149,7 @@ class Attempt:
     def _accept(self, reply: ModelReply, earlier_text: str) -> Steps[None]:
         if self.recalls and self.is_as_prepared:
             yield from self.recalls.keep(reply, self.outgoing, earlier_text)
-        tracing.note_success(reply, self.downstream.attempts)
+        otel.note_success(reply, self.downstream.attempts)
         yield from self.on_reply(self._comparable_input(reply))
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from contextkeel.effects import Head, Respond, Steps
 from contextkeel.events import Events, Target
-from contextkeel.exchange import tracing
+from contextkeel.exchange import otel
 from contextkeel.exchange.request import ClientRequest
 from contextkeel.exchange.routes import Route
 from contextkeel.formats.reply import with_error_message
@@ -47,7 +47,7 @@ class Downstream:
         return Respond(head.status, headers, body)
 
     def give_up(self, cause: FailedAttempt, target: Target) -> Steps[None]:
-        tracing.note_failure(cause.kind.value, self.attempts)
+        otel.note_failure(cause.kind.value, self.attempts)
         retry_after = cause.failure.retry_after
         self.events.emit(
             "gave_up", target, logging.WARNING, cause=cause.kind.value, attempts=self.attempts, retry_after=retry_after

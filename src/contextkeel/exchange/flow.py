@@ -13,7 +13,7 @@ from functools import partial
 
 from contextkeel import telemetry
 from contextkeel.effects import Steps, Work
-from contextkeel.exchange import tracing
+from contextkeel.exchange import otel
 from contextkeel.exchange.downstream import Downstream
 from contextkeel.exchange.model_attempts import OFF_LOOP_BYTES, ModelAttempts
 from contextkeel.exchange.request import ClientRequest, stated_timeout_s
@@ -38,7 +38,7 @@ def exchange(services: Services, asked: ClientRequest) -> Steps[None]:
     if len(candidates) > 1 and asked.format.history_is_on_server(request):
         candidates = [route for route in candidates if not route.other_origin]
     steps = _try_each_model(services, asked, request, candidates)
-    yield from tracing.of_exchange(steps, asked, request, candidates[0].target) if telemetry.is_configured() else steps
+    yield from otel.of_exchange(steps, asked, request, candidates[0].target) if telemetry.is_configured() else steps
 
 
 def _try_each_model(services: Services, asked: ClientRequest, request: Json, candidates: list[Route]) -> Steps[None]:

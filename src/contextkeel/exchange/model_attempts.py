@@ -8,7 +8,7 @@ from contextkeel.compaction.conversation import Conversation
 from contextkeel.effects import Close, Steps, Work
 from contextkeel.errors import InvalidRequest
 from contextkeel.events import Target
-from contextkeel.exchange import tracing
+from contextkeel.exchange import otel
 from contextkeel.exchange.attempt import Attempt
 from contextkeel.exchange.downstream import Downstream
 from contextkeel.exchange.learning import Learning
@@ -128,7 +128,7 @@ class ModelAttempts:
             needs_answer=bool(preparer and preparer.conversation.ends_on_question and outgoing.cap != 1),
             on_reply=partial(self._learn, outgoing, len(send.body)),
         )
-        return tracing.of_attempt(attempt.run(), downstream.attempts, self._route.target)
+        return otel.of_attempt(attempt.run(), downstream.attempts, self._route.target)
 
     def _after_recall(self, reply: ModelReply, outgoing: Outgoing) -> Steps[Outgoing | None]:
         if self._recalls.is_withdrawn:

@@ -9,7 +9,7 @@ from contextkeel.compaction.limits import Limits
 from contextkeel.compaction.notes.summariser import AskModel
 from contextkeel.effects import Steps
 from contextkeel.errors import CannotFit
-from contextkeel.exchange import tracing
+from contextkeel.exchange import otel
 from contextkeel.exchange.services import Services
 from contextkeel.jsonio import Json
 from contextkeel.profiles.calibration import Counts
@@ -94,7 +94,7 @@ class Preparer:
     def prepare_once(self) -> Steps[Outgoing]:
         yield from self.known.save_profile()  # before the cut, which others find only under the same limit
         limits, conversation = self.limits(), self.conversation
-        fitted = yield from tracing.of_fitting(self._services.fitter.fit(conversation, limits, self._ask))
+        fitted = yield from otel.of_fitting(self._services.fitter.fit(conversation, limits, self._ask))
         request, counts = fitted.request, fitted.counts
         if rounds := self.recall_rounds:
             request = self._format.with_history(request, [*self._format.history(request), *rounds])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from contextkeel.compaction.notes.checks import Answer
 from contextkeel.effects import Close, Head, LinkError, Steps
-from contextkeel.exchange import tracing
+from contextkeel.exchange import otel
 from contextkeel.exchange.reading import StreamWatch, read_refusal
 from contextkeel.exchange.routes import Route
 from contextkeel.exchange.services import Services
@@ -58,7 +58,7 @@ class SideCalls:
         known = route.quirks | services.profiles.profile(route.target, self._given_window).quirks
         learned = services.side_call_quirks.get(route.target) or frozenset()
         deadline = services.clock.now() + timeout_s
-        with tracing.of_side_call(format, request, route.target, purpose):
+        with otel.of_side_call(format, request, route.target, purpose):
             for _ in range(_MOST_FORMS):
                 adapted = format.adapted(request, known | learned) if known | learned else request
                 if _NO_STREAM not in learned:

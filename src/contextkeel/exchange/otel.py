@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from contextkeel import telemetry
 from contextkeel.effects import Steps
-from contextkeel.events import Event, Target, tracer
+from contextkeel.events import Event, Target, span_listener
 from contextkeel.exchange.request import ClientRequest
 from contextkeel.formats import Format
 from contextkeel.formats.reply import ModelReply
@@ -42,21 +42,21 @@ _inference: ContextVar[_Inference | None] = ContextVar("contextkeel_inference", 
 
 
 def of_exchange(steps: Steps[None], asked: ClientRequest, request: Json, target: Target) -> Steps[None]:
-    def traced() -> Steps[None]:
-        tracer.set(_record)
+    def spanned() -> Steps[None]:
+        span_listener.set(_record)
         with _of_inference(asked.format, request, target, "reply", asked.headers) as span:
             span.set_attribute("contextkeel.outcome", "abandoned")  # until it has another
             yield from steps
 
-    return telemetry.in_own_context(traced())
+    return telemetry.in_own_context(spanned())
 
 
 def of_fitting(fitting: Steps[T]) -> Steps[T]:
-    def traced() -> Steps[T]:
+    def spanned() -> Steps[T]:
         with telemetry.span("contextkeel.fit", {}):
             return (yield from fitting)
 
-    return traced() if _inference.get() else fitting
+    return spanned() if _inference.get() else fitting
 
 
 def of_side_call(format: Format, request: Json, target: Target, purpose: str) -> AbstractContextManager[object]:
@@ -64,7 +64,7 @@ def of_side_call(format: Format, request: Json, target: Target, purpose: str) ->
 
 
 def of_attempt(attempt: Steps[T], number: int, target: Target) -> Steps[T]:
-    def traced() -> Steps[T]:
+    def spanned() -> Steps[T]:
         attributes = {"contextkeel.attempt": number, "gen_ai.request.model": target.model, **_server(target)}
         with telemetry.span("contextkeel.attempt", attributes) as span:
             if isinstance(failed := (yield from attempt), FailedAttempt):
@@ -72,7 +72,7 @@ def of_attempt(attempt: Steps[T], number: int, target: Target) -> Steps[T]:
                 span.set_attributes(telemetry.known({"http.response.status_code": failed.head and failed.head.status}))
             return failed
 
-    return traced() if _inference.get() else attempt
+    return spanned() if _inference.get() else attempt
 
 
 def note_success(reply: ModelReply, attempts: int) -> None:
