@@ -38,6 +38,7 @@ class MessageStats(NamedTuple):
     size_bytes: int
     media_bytes: int
     call_ids: tuple[str, ...]
+    call_names: tuple[str, ...]
     call_digests: tuple[bytes, ...]  # in the order of the ids, and then for hosted calls
     result_ids: tuple[str, ...]
     from_user: bool
@@ -252,6 +253,7 @@ def _measure(message: Json, data: bytes, format: Format) -> MessageStats:
         size_bytes=len(data) + 1,
         media_bytes=max(0, len(data) - len(dumps(entry.full_text))) if entry.media else 0,
         call_ids=tuple(call.id for call in entry.calls),
+        call_names=tuple(call.name for call in entry.calls),
         call_digests=tuple(map(call_digest, [*entry.calls, *(call for call, _ in entry.hosted)])),
         result_ids=tuple(result.call_id for result in entry.results),
         from_user=entry.role == "user" or (entry.role == "tool" and bool(entry.text)),

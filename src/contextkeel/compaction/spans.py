@@ -37,7 +37,7 @@ def find_spans(stats: Sequence[MessageStats], start: int, format: Format) -> lis
         for position, call_id in enumerate(stat.call_ids):
             span.unanswered.append((call_id, (index, position)))
         for position, call_id in enumerate(stat.result_ids):
-            _pair(span, call_id, (index, position))
+            _pair(span, call_id, (index, position), stats, format)
         if stat.disordered or (stat.needs_next and dangles(stats, index)):
             span.malformed = True
     return spans
@@ -56,11 +56,14 @@ def _continues(span: Span, previous: MessageStats, stat: MessageStats, format: F
     return previous.role == "assistant" or (format.results_may_come_late and bool(span.unanswered))
 
 
-def _pair(span: Span, call_id: str, place: Place) -> None:
+def _pair(span: Span, call_id: str, place: Place, stats: Sequence[MessageStats], format: Format) -> None:
     """Ids pair within one span only, since some models reuse them in every round."""
-    for number, (waiting_id, call) in enumerate(span.unanswered):
-        if waiting_id == call_id:
-            span.answers[call] = place
-            del span.unanswered[number]
-            return
-    span.strays.append(place)
+    found = next((waiting for waiting in span.unanswered if waiting[0] == call_id), None)
+    if found is None and format.ids_are_optional:
+        named = [(id, (index, at)) for id, (index, at) in span.unanswered if stats[index].call_names[at] == call_id]
+        found = next(iter(named or span.unanswered), None)
+    if found is None:
+        span.strays.append(place)
+    else:
+        span.answers[found[1]] = place
+        span.unanswered.remove(found)

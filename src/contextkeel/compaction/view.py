@@ -1,6 +1,7 @@
 """Apply a cut to a history."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, repeat
@@ -12,6 +13,7 @@ from contextkeel.compaction.offer import fingerprint, schema_for
 from contextkeel.compaction.repair import answered_late, repair
 from contextkeel.compaction.spans import Span, find_spans
 from contextkeel.formats import parts
+from contextkeel.formats.entry import Entry, ToolCall
 from contextkeel.jsonio import Json
 from contextkeel.profiles.counting import REPLY_TOKENS
 
@@ -125,14 +127,26 @@ def _as_the_model_gave_it(conversation: Conversation, span: Span, recalled: Reca
         != recalled.as_delivered
     ):
         return []
-    given = [call.id for message in recalled.messages for call in format.read(message).calls]
-    if not set(given).issuperset(call.id for entry in reply for call in entry.calls):
+    given = [call for message in recalled.messages for call in format.read(message).calls]
+    known = {call.id for call in given} | {call.name for call in given if format.ids_are_optional}
+    if not known.issuperset(call.id for entry in reply for call in entry.calls):
         return []
     answers = [conversation.messages[index] for index in indexes if conversation.stats[index].role != "assistant"]
     if recalled.results and answers:
-        results, rest = format.split_results(answers[0])
-        answers[:1] = *format.join_results([*recalled.results, *results]), *rest
+        pieces = [format.split_results(message) for message in answers]
+        theirs, ours = [result for results, _ in pieces for result in results], iter(recalled.results)
+        in_order = _in_order_of_calls(format.read(recalled.messages[-1]).calls, reply, ours, iter(theirs))
+        answers = [*format.join_results(in_order), *(message for _, rest in pieces for message in rest)]
     return [*recalled.messages, *answers]
+
+
+def _in_order_of_calls(
+    calls: list[ToolCall], reply: list[Entry], ours: Iterator[Json], theirs: Iterator[Json]
+) -> list[Json]:
+    """Where ids are optional, only its place says which call a result answers."""
+    delivered = {call.name for entry in reply for call in entry.calls}
+    placed = [next(theirs if call.name in delivered else ours, None) for call in calls]
+    return [*filter(None, placed), *ours, *theirs]
 
 
 def _tolerated(conversation: Conversation, spans: list[Span]) -> set[int]:

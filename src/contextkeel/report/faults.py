@@ -56,7 +56,7 @@ def faults_in_message(entry: Entry, index: int) -> Iterator[HistoryFault]:
     if entry.role != "system" and is_empty(entry):
         yield HistoryFault(index, "empty", f"This {entry.role} message is empty.")
     for call in entry.calls:
-        if call.id in seen:
+        if call.id in seen and call.id != call.name:  # a name stands in for a missing id
             yield HistoryFault(index, "repeated_id", f"{_named(call)} has the id of another call in the same message.")
         if _is_broken_json(call.arguments):
             yield HistoryFault(index, "bad_arguments", f"{_named(call)} has arguments that are not valid JSON.")

@@ -19,6 +19,7 @@ class History(Options):
     reply_spans_messages: ClassVar[bool] = False
     may_end_on_call: ClassVar[bool] = False
     results_may_come_late: ClassVar[bool] = False
+    ids_are_optional: ClassVar[bool] = False  # a call without one has its name in place, and results pair by order
     flags_failed_results: ClassVar[bool] = False
 
     @abstractmethod
