@@ -86,7 +86,7 @@ OUR_OWN_KEYS = {
     "exchange": {"model"},  # an event's
     "compaction": {"system", "messages", "file", "summary", "type"},  # sources of tokens, a strategy, JSON Schema
     "profiles": {"data", "id", "name", "model"},  # servers' lists of models
-    "recovery": {"model", "context", "token", "input", "output", "part"},  # words in an error's text
+    "recovery": {"model", "context", "bytes", "token", "input", "output", "part"},  # words in an error's text
     "transport": {"stream"},  # an option of httpx
 }
 

@@ -5,7 +5,7 @@ import anthropic
 import pytest
 from recovery.talking import chat_history
 
-from contextkeel import Fallback, Keel, Retry, SettingsError
+from contextkeel import Fallback, Keel, Retry
 from contextkeel.recovery.clock import InstantClock
 from contextkeel.testing import Fault, Provider
 
@@ -39,15 +39,3 @@ def test_each_body_gets_its_own_aws_signature_but_another_origin_gets_none(is_as
     *primary, spare = provider.requests
     assert [(r.headers["authorization"] == signature(r.raw), r.tokens < 2000) for r in primary] == [(True, True)] * 2
     assert "authorization" not in spare.headers
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda **options: anthropic.AnthropicVertex(region="us", project_id="p", access_token="t", **options),
-        lambda **options: anthropic.AnthropicBedrock(aws_region="us-east-1", api_key="k", **options),
-    ],
-)
-def test_a_client_whose_requests_would_pass_unprotected_is_refused(make):
-    with pytest.raises(SettingsError, match="cannot protect"):
-        Keel().wrap(make(http_client=Provider().http_client()))

@@ -34,7 +34,7 @@ def exchange(services: Services, asked: ClientRequest) -> Steps[None]:
     if (body := asked.parsed) is None:
         body = (yield Work(partial(_parse, asked.body))) if len(asked.body) > OFF_LOOP_BYTES else _parse(asked.body)
     request = asked.format.request_in(asked.url, body)
-    candidates = list(routes(asked, asked.format.model(request), services.settings.fallbacks if body else ()))
+    candidates = list(routes(asked, request, services.settings.fallbacks if body else ()))
     if len(candidates) > 1 and asked.format.history_is_on_server(request):
         candidates = [route for route in candidates if not route.other_origin]
     steps = _try_each_model(services, asked, request, candidates)

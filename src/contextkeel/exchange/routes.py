@@ -9,7 +9,7 @@ from contextkeel.effects import Send
 from contextkeel.errors import SettingsError
 from contextkeel.events import Target
 from contextkeel.exchange.request import ClientRequest, credential_hash
-from contextkeel.formats import FORMATS, Format
+from contextkeel.formats import ROUTED, Format
 from contextkeel.jsonio import Json, without
 from contextkeel.settings import Fallback
 
@@ -61,9 +61,9 @@ class Route:
         )
 
 
-def routes(asked: ClientRequest, model: str, fallbacks: Sequence[Fallback]) -> Iterator[Route]:
-    format = asked.format
-    target = _target(asked, asked.url, asked.headers, model or format.model_in(asked.url))
+def routes(asked: ClientRequest, request: Json, fallbacks: Sequence[Fallback]) -> Iterator[Route]:
+    format, model = asked.format, asked.format.model(request)
+    target = _target(asked, request, asked.url, asked.headers, model or format.model_in(asked.url))
     yield Route(format=format, url=asked.url, headers=asked.headers, target=target)
     for fallback in fallbacks:
         other_origin = _origin(fallback.base_url or asked.url) != _origin(asked.url)
@@ -73,7 +73,7 @@ def routes(asked: ClientRequest, model: str, fallbacks: Sequence[Fallback]) -> I
             format=format,
             url=url,
             headers=headers,
-            target=_target(asked, url, headers, fallback.model),
+            target=_target(asked, request, url, headers, fallback.model),
             fallback=fallback,
             other_origin=other_origin,
             quirks=format.quirks_of_fallback(fallback.model, model, not other_origin),
@@ -87,7 +87,7 @@ def check_fallbacks(fallbacks: Sequence[Fallback], provider: str | None = None) 
             continue
         if _origin(fallback.base_url) is None:
             raise SettingsError(f"the base_url of fallback {fallback.model!r} must be an http:// or https:// URL")
-        known = [format for format in FORMATS.values() if format.is_known_base(urlsplit(fallback.base_url))]
+        known = [format for format in ROUTED if format.is_known_base(urlsplit(fallback.base_url))]
         if provider and known and all(format.provider != provider for format in known):
             raise SettingsError(
                 f"the base_url of fallback {fallback.model!r} is that of an API in {known[0].provider}'s style, but "
@@ -95,8 +95,8 @@ def check_fallbacks(fallbacks: Sequence[Fallback], provider: str | None = None) 
             )
 
 
-def _target(asked: ClientRequest, url: str, headers: Mapping[str, str], model: str) -> Target:
-    is_larger = asked.format.asks_for_larger_window(headers)
+def _target(asked: ClientRequest, request: Json, url: str, headers: Mapping[str, str], model: str) -> Target:
+    is_larger = asked.format.asks_for_larger_window(headers, request)
     return Target(asked.tenant, _base_url(asked.format, url), model, credential_hash(url, headers), is_larger)
 
 

@@ -3,6 +3,7 @@
 import re
 
 from contextkeel.errors import InvalidRequest
+from contextkeel.formats.anthropic.clouds import AnthropicOnBedrock, AnthropicOnVertex
 from contextkeel.formats.anthropic.format import Anthropic
 from contextkeel.formats.base import Format
 from contextkeel.formats.chat.format import Chat
@@ -10,6 +11,8 @@ from contextkeel.formats.responses.format import Responses
 from contextkeel.jsonio import Json
 
 FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Anthropic(), Responses())}
+ROUTED = (*FORMATS.values(), AnthropicOnBedrock(), AnthropicOnVertex())
+"""With each other way in which a format is served."""
 
 # Ollama and Cohere, Gemini, Bedrock, Vertex, and plain completions.
 _UNSPOKEN_ENDING = re.compile(
@@ -18,7 +21,7 @@ _UNSPOKEN_ENDING = re.compile(
     re.IGNORECASE,
 )
 
-__all__ = ["FORMATS", "Format", "format_at", "format_of", "unspoken_ending"]
+__all__ = ["FORMATS", "ROUTED", "Format", "format_at", "format_of", "unspoken_ending"]
 
 
 def format_of(request: Json, name: str | None = None) -> Format:
@@ -34,7 +37,7 @@ def format_of(request: Json, name: str | None = None) -> Format:
 
 def format_at(method: str, path: str) -> Format | None:
     """None for a route that asks no model for a reply, or does so in a format that we do not speak."""
-    found = (format for format in FORMATS.values() if format.base_path(path) is not None)
+    found = (format for format in ROUTED if format.base_path(path) is not None)
     return next(found, None) if method == "POST" else None
 
 

@@ -113,6 +113,10 @@ class Proxy:
             return await pass_on(self._session, answer, request.method, url, outgoing, body)
         if encoding:
             body = await asyncio.to_thread(bodies.decompressed, body, encoding, self._config.max_body_bytes)
+        if not format.speaks(body):
+            self._warn_if_chat(request, None)
+            outgoing = without(outgoing, "content-length", "content-encoding")
+            return await pass_on(self._session, answer, request.method, url, outgoing, body)
         parsed = bodies.parse(body)
         # We read the reply, so it must come in an encoding that we know, whatever the client takes.
         outgoing = without(outgoing, "content-length", "content-encoding") | {"accept-encoding": "gzip, deflate"}

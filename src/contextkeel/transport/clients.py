@@ -86,9 +86,8 @@ class ProtectedClient:
         if getattr(self, "is_closed", False):
             raise RuntimeError("Cannot send a request, as the client has been closed.")
         binding, format = self.binding, format_at(request.method, request.url.path)
-        if format is None or not isinstance(request.stream, library.ByteStream):
-            if format is None:
-                binding.unprotected.warn_if_unspoken(request.method, request.url.path)
+        if format is None or not isinstance(request.stream, library.ByteStream) or not format.speaks(request.read()):
+            binding.unprotected.warn_if_unspoken(request.method, request.url.path)
             if TENANT_HEADER not in request.headers.get("authorization", ""):  # unless AWS's signature covers it
                 request.headers.pop(TENANT_HEADER, None)
             return None

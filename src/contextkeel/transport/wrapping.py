@@ -31,10 +31,13 @@ class _Sdk(NamedTuple):
     way_in: str
     provider: str  # as its formats name it
     title: str
+    class_name: str = ""  # where only some of the package's clients are meant
 
 
 _SDKS = (
     _Sdk("openai", "stainless", "openai", "OpenAI"),
+    _Sdk("anthropic", "stainless", "aws.bedrock", "AnthropicBedrock", "AnthropicBedrock"),
+    _Sdk("anthropic", "stainless", "gcp.vertex_ai", "AnthropicVertex", "AnthropicVertex"),
     _Sdk("anthropic", "stainless", "anthropic", "Anthropic"),
 )
 
@@ -67,7 +70,8 @@ def http_client(inner: Any, binding: Binding, *, is_async: bool) -> Any:
 
 def _way_in_for(client: object) -> tuple[WayIn, str] | None:
     for sdk in _SDKS:
-        if any(f"{kind.__module__}.".startswith(f"{sdk.package}.") for kind in type(client).__mro__):
+        kinds = [kind for kind in type(client).__mro__ if f"{kind.__module__}.".startswith(f"{sdk.package}.")]
+        if any(kind.__name__.endswith(sdk.class_name) for kind in kinds):
             way_in = cast(WayIn, import_module(f"contextkeel.transport.sdks.{sdk.way_in}"))
             return (way_in, sdk.provider) if way_in.takes(client) else None
     return None

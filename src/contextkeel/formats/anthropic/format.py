@@ -54,7 +54,7 @@ class Anthropic(Format):
     def key_header(self, api_key: str, url: SplitResult, headers: Mapping[str, str]) -> tuple[str, str]:
         return "x-api-key", api_key
 
-    def asks_for_larger_window(self, headers: Mapping[str, str]) -> bool:
+    def asks_for_larger_window(self, headers: Mapping[str, str], request: Json) -> bool:
         return "context-1m" in headers.get("anthropic-beta", "")
 
     def looks_like(self, request: Json) -> bool:

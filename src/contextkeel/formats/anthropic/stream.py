@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import ClassVar
 
 from contextkeel.formats.parts import parts_of, string
 from contextkeel.formats.sse import Sse
-from contextkeel.formats.stream import EventKind, Splice, StreamEvent, StreamParser
+from contextkeel.formats.stream import EventKind, Framing, Splice, StreamEvent, StreamParser
 from contextkeel.jsonio import Json, loads, without
 
 _KINDS = {"ping": EventKind.PING, "message_stop": EventKind.END, "error": EventKind.ERROR, None: EventKind.ERROR}
 
 
 class AnthropicParser(StreamParser):
-    framing = Sse
+    framing: ClassVar[type[Framing]] = Sse
 
     def __init__(self) -> None:
         self._message: Json = {}

@@ -22,6 +22,10 @@ class Addressing:
         path = path.rstrip("/")
         return path.removesuffix(self.endpoint) if path.endswith(self.endpoint) and "/threads/" not in path else None
 
+    def speaks(self, body: bytes) -> bool:
+        """False where other formats share the route, and this body is one of theirs."""
+        return True
+
     def is_known_base(self, url: SplitResult) -> bool:
         """Whether a base URL is plainly one of this format's provider."""
         endings = ("/openai", "/openai/v1", "/compatible-mode/v1", self.endpoint)
@@ -52,7 +56,7 @@ class Addressing:
         is_azure = _is_azure(url) or _DEPLOYMENT.search(url.path) or "api-key" in headers
         return ("api-key", api_key) if is_azure else ("authorization", f"Bearer {api_key}")
 
-    def asks_for_larger_window(self, headers: Mapping[str, str]) -> bool:
+    def asks_for_larger_window(self, headers: Mapping[str, str], request: Json) -> bool:
         return False
 
 

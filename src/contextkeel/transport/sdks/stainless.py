@@ -3,11 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from contextkeel.errors import SettingsError
 from contextkeel.transport.binding import Binding
 from contextkeel.transport.clients import ProtectedClient, protected_client
-
-_OWN_WIRE_FORMAT = {"AnthropicBedrock", "AnthropicVertex"}
 
 
 def takes(client: object) -> bool:
@@ -19,8 +16,6 @@ def binding_of(client: Any) -> Binding | None:
 
 
 def wrap(client: Any, binding: Binding) -> Any:
-    if {kind.__name__.removeprefix("Async") for kind in type(client).__mro__} & _OWN_WIRE_FORMAT:
-        raise SettingsError(f"{type(client).__name__} rewrites requests for a cloud's own API.")
     inner, retries = client._client, client.max_retries
     if isinstance(inner, ProtectedClient):
         inner, retries = inner.sender_for(client.base_url), retries or inner.binding.other_retries
