@@ -159,6 +159,11 @@ def test_a_chat_route_that_is_not_protected_gets_one_warning(start, http, provid
     assert [("/chat" in line, "unprotected" in line) for line in caplog.messages] == [(True, True)]
 
 
+def test_a_conversation_on_an_unknown_route_gets_a_warning(start, http, caplog):
+    http.post(start() + "/v1/text/generation", json=HELLO)
+    assert ["/generation pass through unprotected" in line for line in caplog.messages] == [True]
+
+
 @pytest.mark.parametrize("path", [PATHS["chat"], "/v1/files"])
 def test_a_client_that_waits_for_leave_to_send_its_body_gets_it(start, provider, path):
     body = json.dumps(HELLO).encode()

@@ -48,3 +48,11 @@ def test_a_format_that_we_do_not_speak_gets_one_warning(caplog):
         keel.http_client(httpx2.Client(transport=failing(seen))).post(f"http://provider.test{path}", json={})
     [warning] = [record.message for record in caplog.records if record.name == "contextkeel"]
     assert "/api/generate pass through unprotected" in warning and len(seen) == 3
+
+
+def test_a_conversation_on_a_route_that_nobody_told_us_of_gets_a_warning_that_names_no_id(caplog):
+    client = Keel().http_client(httpx2.Client(transport=failing([]), base_url="http://provider.test"))
+    for path in ("/v1/messages/count_tokens", "/api/v1/services/text/generation", "/agents/sk-0123456789"):
+        client.post(path, json={"input": {"messages": [{"role": "user", "content": "你好"}]}})
+    warnings = [record.message.split()[2] for record in caplog.records if record.name == "contextkeel"]
+    assert warnings == ["…/generation", "…/…"]

@@ -17,8 +17,13 @@ ROUTED = (*FORMATS.values(), AnthropicOnBedrock(), AnthropicOnVertex())
 # Ollama and Cohere, Gemini, Bedrock, Vertex, and plain completions.
 _UNSPOKEN_ENDING = re.compile(
     r"(/chat|/api/generate|:(stream)?generateContent|/converse(-stream)?|/invoke(-with-response-stream)?"
-    r"|:(stream)?rawPredict|/completions?)/?$",
+    r"|:(stream)?rawPredict|/completions?|/interactions)/?$",
     re.IGNORECASE,
+)
+# Whatever the route, a user's turn shows a conversation. These routes take one, yet ask for no reply.
+_USERS_TURN = re.compile(rb'"role"\s*:\s*"(?:user|human|USER)"')
+_NO_REPLY = re.compile(
+    r"(?i)token|compact|cachedContents|conversations|/files|upload|eval|tuning|embed|moderat|template"
 )
 
 __all__ = ["FORMATS", "ROUTED", "Format", "format_at", "format_of", "unspoken_ending"]
@@ -41,7 +46,13 @@ def format_at(method: str, path: str) -> Format | None:
     return next(found, None) if method == "POST" else None
 
 
-def unspoken_ending(method: str, path: str) -> str | None:
-    """What shows a route to be another format's. There are few of these, and none holds a name or a key."""
-    found = _UNSPOKEN_ENDING.search(path) if method == "POST" else None
-    return found[1].lower() if found else None
+def unspoken_ending(method: str, path: str, body: bytes) -> str | None:
+    """The end of a route that asks for a reply in another format. It holds no id or key. `body` may be a piece."""
+    if method != "POST":
+        return None
+    if found := _UNSPOKEN_ENDING.search(path):
+        return found[1].lower()
+    if _NO_REPLY.search(path) or not _USERS_TURN.search(body):
+        return None
+    word = re.search(r"[/:][A-Za-z_-]{1,24}(?:_v\d)?$", path)
+    return word[0] if word else "/…"

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from contextlib import nullcontext
 
 from aiohttp import ClientSession, web
@@ -103,7 +104,7 @@ class Proxy:
         if format is None or (encoding and encoding not in bodies.DECOMPRESSORS):
             self._warn_if_chat(request, format)
             await bodies.invite(request)
-            upload = request.content.iter_any() if request.body_exists else None
+            upload = self._watched_upload(request) if request.body_exists else None
             return await pass_on(self._session, answer, request.method, url, outgoing, upload)
         tenant = headers.tenant_of(given)
         body = await bodies.read(request, self._config.max_body_bytes)
@@ -148,6 +149,13 @@ class Proxy:
             arguments.update({"summarizer": None} if config.shadow else acting)
             self._keels[section] = Keel(**arguments)
         return self._keels[section]
+
+    async def _watched_upload(self, request: web.BaseRequest) -> AsyncIterator[bytes]:
+        is_json, last = request.content_type == "application/json", b""
+        async for chunk in request.content.iter_any():
+            if is_json:
+                self._unprotected.warn_if_unspoken(request.method, request.path, last[-40:] + chunk)
+            yield (last := chunk)
 
     def _warn_if_chat(self, request: web.BaseRequest, format: Format | None) -> None:
         if format:

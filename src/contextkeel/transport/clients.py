@@ -86,8 +86,12 @@ class ProtectedClient:
         if getattr(self, "is_closed", False):
             raise RuntimeError("Cannot send a request, as the client has been closed.")
         binding, format = self.binding, format_at(request.method, request.url.path)
-        if format is None or not isinstance(request.stream, library.ByteStream) or not format.speaks(request.read()):
-            binding.unprotected.warn_if_unspoken(request.method, request.url.path)
+        body = request.read() if isinstance(request.stream, library.ByteStream) else None
+        if format is None or body is None or not format.speaks(body):
+            if format and body is None:
+                binding.unprotected.warn("with a streamed body", "Send the body as bytes.")
+            else:
+                binding.unprotected.warn_if_unspoken(request.method, request.url.path, body or b"")
             if TENANT_HEADER not in request.headers.get("authorization", ""):  # unless AWS's signature covers it
                 request.headers.pop(TENANT_HEADER, None)
             return None
@@ -96,7 +100,6 @@ class ProtectedClient:
         for name, value in pairs:
             if name not in _NOT_PASSED_ON or (name == "host" and value != request.url.netloc.decode()):
                 headers[name] = f"{headers[name]}, {value}" if name in headers else value
-        body = request.read()
         if (last := _given_up.get()) and headers.get("x-stainless-retry-count", "0") != "0" and last[0] == hash(body):
             raise last[1]
         timeout_s = request.extensions.get("timeout", {}).get("read") or math.inf
