@@ -35,12 +35,14 @@ class MessageStats(NamedTuple):
     role: Role
     tokens: int
     guessed_tokens: int
+    turn_tokens: int  # of those, what is not read once the user has spoken again
     size_bytes: int
     media_bytes: int
     call_ids: tuple[str, ...]
     call_names: tuple[str, ...]
     call_digests: tuple[bytes, ...]  # in the order of the ids, and then for hosted calls
     result_ids: tuple[str, ...]
+    result_names: tuple[str, ...]
     from_user: bool
     pinned: bool
     asks_recall: bool
@@ -170,7 +172,7 @@ class Reader:
         loaded = {name for index in carried for name in stats[index].loads}
         if not format.reads_old_reasoning(request):
             asked = next((index for index in reversed(range(len(stats))) if stats[index].role == "user"), 0)
-            stats[:asked] = [weightless(stat) if stat.needs_next else stat for stat in stats[:asked]]
+            stats[:asked] = [_once_old(stat) if stat.needs_next or stat.turn_tokens else stat for stat in stats[:asked]]
         system, schemas = format.system_text(request), format.schemas(request, loaded)
         system_digest, system_tokens = self._count(system.encode(errors="replace"), tenant)
         counted = [self._count(dumps(schema), tenant) for schema in schemas]
@@ -229,6 +231,12 @@ def weightless(stat: MessageStats) -> MessageStats:
     return stat._replace(tokens=0, guessed_tokens=0)
 
 
+def _once_old(stat: MessageStats) -> MessageStats:
+    if stat.needs_next:
+        return weightless(stat)
+    return stat._replace(tokens=stat.tokens - stat.turn_tokens, guessed_tokens=stat.guessed_tokens - stat.turn_tokens)
+
+
 def _as_plain_data(messages: list[Any]) -> tuple[list[Json], list[bytes]]:
     """The messages, and each block of them as JSON."""
     blocks = [messages[start : start + BLOCK] for start in range(0, len(messages), BLOCK)]
@@ -250,12 +258,14 @@ def _measure(message: Json, data: bytes, format: Format) -> MessageStats:
         role=entry.role,
         tokens=tokens,
         guessed_tokens=guessed,
+        turn_tokens=entry.turn_tokens,
         size_bytes=len(data) + 1,
         media_bytes=max(0, len(data) - len(dumps(entry.full_text))) if entry.media else 0,
         call_ids=tuple(call.id for call in entry.calls),
         call_names=tuple(call.name for call in entry.calls),
         call_digests=tuple(map(call_digest, [*entry.calls, *(call for call, _ in entry.hosted)])),
         result_ids=tuple(result.call_id for result in entry.results),
+        result_names=tuple(result.name for result in entry.results),
         from_user=entry.role == "user" or (entry.role == "tool" and bool(entry.text)),
         pinned=PIN_MARK in message,
         asks_recall=any(RECALL_PLACEHOLDER in result.text[:200] for result in entry.results),

@@ -46,7 +46,9 @@ def find_passages(conversation: Conversation, spans: list[Span]) -> list[Passage
                 if (index, position) in span.strays:
                     call_made = earlier_call(conversation, index, result.call_id)
                     passages.append(_answered(conversation, step, call_made, index, index, position))
-            if entry.text or (entry.role != "tool" and entry.media):
+            if entry.is_piece and passages and _is_open(passages[-1], step) and index not in conversation.pinned:
+                passages[-1].text += _with_labels(entry.text, entry)
+            elif entry.text or (entry.role != "tool" and entry.media):
                 speaker = "user" if entry.role == "tool" else entry.role
                 passages.append(
                     Passage(speaker, _with_labels(entry.text, entry), step, index, f"m{index}", name=entry.name)
@@ -57,6 +59,10 @@ def find_passages(conversation: Conversation, spans: list[Span]) -> list[Passage
                 else:
                     passages.append(Passage("tool", "", step, index, f"m{index}c{position}", call, index, pending=True))
     return passages
+
+
+def _is_open(passage: Passage, step: int) -> bool:
+    return passage.step == step and passage.speaker == "assistant"
 
 
 def _answered(

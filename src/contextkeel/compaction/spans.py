@@ -60,7 +60,8 @@ def _pair(span: Span, call_id: str, place: Place, stats: Sequence[MessageStats],
     """Ids pair within one span only, since some models reuse them in every round."""
     found = next((waiting for waiting in span.unanswered if waiting[0] == call_id), None)
     if found is None and format.ids_are_optional:
-        named = [(id, (index, at)) for id, (index, at) in span.unanswered if stats[index].call_names[at] == call_id]
+        name = stats[place[0]].result_names[place[1]] or call_id
+        named = [(id, (index, at)) for id, (index, at) in span.unanswered if stats[index].call_names[at] == name]
         found = next(iter(named or span.unanswered), None)
     if found is None:
         span.strays.append(place)

@@ -13,9 +13,13 @@ from contextkeel.formats import ROUTED, Format
 from contextkeel.jsonio import Json, without
 from contextkeel.settings import Fallback
 
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "openai-organization", "openai-project")
+_KEY_HEADERS = (
+    *("authorization", "api-key", "x-api-key", "x-goog-api-key"),
+    *("openai-organization", "openai-project", "x-goog-user-project"),
+)
+_KEY_PARAMETERS = ("key", "$key", "access_token")
 _PROTOCOL_HEADERS = ("content-type", "accept", "accept-encoding", "user-agent")
-_PROTOCOL_PARAMETERS = ("api-version", "beta", "alt")
+_PROTOCOL_PARAMETERS = ("api-version", "beta", "alt", "$alt")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -117,10 +121,12 @@ def _origin(url: str) -> tuple[str, str, int] | None:
 
 
 def _fallback_url(asked: ClientRequest, fallback: Fallback, other_origin: bool) -> str:
+    primary = urlsplit(asked.url)
+    given, replaced = parse_qsl(primary.query), _KEY_PARAMETERS if fallback.api_key else ()
+    inherited = [(n, v) for n, v in given if n in _PROTOCOL_PARAMETERS or not (other_origin or n in replaced)]
     if fallback.base_url is None:
-        return asked.url
-    base, primary = urlsplit(fallback.base_url), urlsplit(asked.url)
-    inherited = [pair for pair in parse_qsl(primary.query) if not other_origin or pair[0] in _PROTOCOL_PARAMETERS]
+        return asked.url if inherited == given else primary._replace(query=urlencode(inherited)).geturl()
+    base = urlsplit(fallback.base_url)
     query = urlencode(dict(inherited + parse_qsl(base.query)))
     return base._replace(path=asked.format.path_under(base, primary.path), query=query).geturl()
 

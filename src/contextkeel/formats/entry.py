@@ -15,6 +15,7 @@ class ToolResult(NamedTuple):
     call_id: str
     text: str
     failed: bool = False
+    name: str = ""  # the tool's, where a result states it
 
 
 class ToolCall(NamedTuple):
@@ -41,6 +42,8 @@ class Entry:
     unquoted: str = ""  # reasoning and unknown blocks: counted, never put in a record
     doubtful_text: str = ""  # the part of `text` that a server may leave out
     sealed_tokens: int = 0  # an estimate for encrypted content
+    turn_tokens: int = 0  # the same for what is read only until the user speaks again
+    is_piece: bool = False  # its text goes straight on from that of the reply's message before it
     bound: bool = False  # holds reasoning that is signed together with everything before it
     needs_next: bool = False  # valid only directly before another item of the same reply
     needs_previous: bool = False  # goes on with work that the step before it left open

@@ -41,6 +41,7 @@ class ModelReply:
     text: str = ""
     calls: list[ToolCall] = field(default_factory=list)  # those that the client is to run
     has_more: bool = False  # such as audio, readable reasoning, or a hosted tool's work
+    has_broken_call: bool = False  # the provider says that the model failed to write one
     is_resumable: bool = False  # though cut off, its calls are whole, and a token goes on from them
     usage: Usage | None = None
     id: str = ""

@@ -94,7 +94,7 @@ class StreamParser(ABC):
         return StreamEvent(EventKind.PING, b":")  # passed on, it would end the client's stream early
 
     def missing_end(self) -> bytes | None:
-        """The end marker, if the model has finished and nothing else is missing."""
+        """The end marker, if the model has finished and nothing else is missing. Empty in a format without one."""
         return None
 
 

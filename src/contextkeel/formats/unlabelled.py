@@ -47,15 +47,22 @@ def results_in(message: Json) -> list[ToolResult]:
 
 
 def _readings(message: Json) -> Iterator[tuple[str, Entry]]:
-    for name, format in FORMATS.items():
+    owner = _owner_of(message)
+    for format in [owner] if owner else FORMATS.values():
         try:
             entry = format.read(message)
         except (InvalidRequest, *MISSHAPEN):
             continue
-        yield name, entry
+        yield format.name, entry
+
+
+def _owner_of(message: object) -> Format | None:
+    return next((format for format in FORMATS.values() if isinstance(message, dict) and format.owns(message)), None)
 
 
 def format_of_messages(messages: list[Any]) -> Format:
+    if owner := next(filter(None, map(_owner_of, messages)), None):
+        return owner
     chat, responses = FORMATS["chat"], FORMATS["responses"]
     format = format_of(chat.with_history({}, messages))
     if format is chat:  # people put the system prompt first in a bare list, also where the format keeps it apart

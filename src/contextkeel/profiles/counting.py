@@ -42,7 +42,7 @@ def count_entry(entry: Entry) -> tuple[int, int]:
     for call in calls:
         texts += call.name, call.arguments
     counts = count_each(texts)
-    guessed = entry.sealed_tokens + sum(media.tokens for media in entry.media)
+    guessed = entry.sealed_tokens + entry.turn_tokens + sum(media.tokens for media in entry.media)
     frames = MESSAGE_TOKENS * max(1, len(entry.results)) + CALL_TOKENS * len(calls)
     doubtful = count(entry.doubtful_text) if entry.doubtful_text else 0
     return frames + sum(counts) + guessed, counts[0] + guessed + doubtful

@@ -12,6 +12,8 @@ MARKER_CORRECTION = (
 
 
 def flaw_in(reply: ModelReply, *, view_has_markers: bool, needs_answer: bool) -> FailedAttempt | None:
+    if reply.has_broken_call:
+        return flawed(Flaw.HALF_A_CALL, "the model's tool call was malformed")
     if needs_answer and reply.stop is Stop.FINISHED and reply.is_empty:
         return flawed(Flaw.EMPTY, "the model answered the user's message with no text and no tool call")
     for call in () if reply.was_interrupted else reply.calls:

@@ -12,7 +12,7 @@ _LARGEST_PARSED = 1_000_000
 _HEAD, _TAIL = 3000, 1000
 # Servers echo the request or the model's output here. Those words say nothing about the error.
 _ECHOES = frozenset({"input", "messages", "prompt", "request", "failed_generation", "flagged_input", "choices"})
-_ECHOES |= {"output", "instructions", "tools", "id", "request_id", "user_id", "previous_errors"}
+_ECHOES |= {"output", "instructions", "tools", "id", "request_id", "user_id", "previous_errors", "candidates"}
 _NOISE = re.compile(
     r"https?://(?:[^\s#]{0,100}error[\w/-]{0,40}(?=#)|\S+)"  # an anchor in a list of errors names the cause
     r"|<(style|script).{0,4000}?</\1>|</?[a-z!][^<>]{0,200}>|request[ _-]?id\W{1,4}[\w-]+|[`'\"\\*]",

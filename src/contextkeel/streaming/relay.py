@@ -14,6 +14,7 @@ from contextkeel.streaming.seam import Approach, Seam, Unjoinable
 
 _LIVE = (EventKind.TEXT, EventKind.THOUGHT, EventKind.OPAQUE)
 _ENDINGS = (EventKind.STOP, EventKind.END)
+_NOT_OF_THE_REPLY = (EventKind.PING, EventKind.ERROR)
 _AFTER_THOUGHTS = (EventKind.TEXT, EventKind.CALL, *_ENDINGS)
 
 
@@ -93,9 +94,11 @@ class Relay:
 
     def feed_end(self) -> None:
         """The upstream has no more to say. The reply may still be whole."""
-        if self.unframed and (last := self._parser.read(self.unframed.strip())).kind is EventKind.END:
-            self._take(last)
-        elif marker := self._parser.missing_end():
+        last = self._parser.read(self.unframed.strip()) if self.unframed else None
+        marker = self._parser.missing_end()
+        if last and last.kind not in _NOT_OF_THE_REPLY and (last.kind is EventKind.END or marker is not None):
+            self._take(last)  # it lacks only its separator
+        if marker is not None and not self.ended:
             self._take(StreamEvent(EventKind.END, marker))
 
     def feed_whole(self, body: bytes) -> None:

@@ -22,6 +22,10 @@ class History(Options):
     ids_are_optional: ClassVar[bool] = False  # a call without one has its name in place, and results pair by order
     flags_failed_results: ClassVar[bool] = False
 
+    def owns(self, message: Json) -> bool:
+        """Whether a message is plainly of this format, though another might read it as empty."""
+        return False
+
     @abstractmethod
     def read(self, message: Json) -> Entry: ...
 
