@@ -45,7 +45,7 @@ def test_a_call_in_an_interrupted_reply_is_withheld(provider, connect, reason, s
     assert provider.request_count == len(talk.events_of("call_dropped")) == 1
 
 
-@pytest.mark.parametrize(("stream", "nothing"), [(False, ""), (False, "\n\n"), (True, "")])
+@pytest.mark.parametrize(("stream", "nothing"), [(False, ""), (False, "\n\n"), (True, ""), (True, "\n\n")])
 def test_an_empty_answer_to_a_question_is_retried(provider, connect, stream, nothing):
     provider.replies = [Reply(nothing), "Here."]
     assert connect().ask(stream=stream).text.strip() == "Here."

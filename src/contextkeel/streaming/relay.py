@@ -69,7 +69,10 @@ class Relay:
 
     @property
     def has_ready(self) -> bool:
-        return self._ready > 0
+        """Blank text alone opens no stream, so that an answer of nothing else can still be asked for again."""
+        if not self._ready or self._delivered:
+            return self._ready > 0
+        return any(e.text.strip() or e.kind is not EventKind.TEXT for e in self._waiting if e.kind in _LIVE)
 
     @property
     def can_go_on(self) -> bool:
@@ -117,7 +120,7 @@ class Relay:
 
     def take_ready(self) -> bytes:
         """Whole events, which now count as delivered."""
-        count = len(self._waiting) if self.ended else self._ready
+        count = len(self._waiting) if self.ended else self._ready if self.has_ready else 0
         pings, self._pings = self._pings, b""
         if not count:
             return pings
