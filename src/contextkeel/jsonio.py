@@ -1,6 +1,7 @@
 """JSON in and out, for text that may hold half of a surrogate pair."""
 
 import json
+from base64 import b64encode
 from typing import Any
 
 import msgspec
@@ -12,6 +13,8 @@ def _plain(value: object) -> object:
     # Agents append the SDKs' own reply objects to their histories.
     if dump := getattr(value, "model_dump", None):
         return dump(mode="json", exclude_unset=True)
+    if isinstance(value, bytes | bytearray):  # as msgspec writes them, and boto3
+        return b64encode(value).decode()
     raise TypeError(f"a {type(value).__name__} cannot be sent as JSON")
 
 
@@ -31,6 +34,11 @@ def loads(data: bytes | str) -> Any:
         return msgspec.json.decode(data)
     except ValueError:  # msgspec refuses lone surrogates, which JavaScript clients do send
         return json.loads(data)
+
+
+def as_plain_data(value: object) -> Any:
+    """Without the SDKs' objects. Bytes stay bytes."""
+    return msgspec.to_builtins(value, enc_hook=_plain, builtin_types=(bytes, bytearray))
 
 
 def as_text(value: object) -> str:

@@ -14,9 +14,9 @@ from contextkeel.compaction.offer import call_digest, free_name, is_declared
 from contextkeel.compaction.prompt import Prompt
 from contextkeel.errors import InvalidRequest
 from contextkeel.events import Target
-from contextkeel.formats import Format, parts
+from contextkeel.formats import Format
 from contextkeel.formats.entry import Entry, Role
-from contextkeel.jsonio import Json, dumps, loads
+from contextkeel.jsonio import Json, as_plain_data, dumps
 from contextkeel.memo import Memo
 from contextkeel.profiles.counting import MESSAGE_TOKENS, REPLY_TOKENS, count, count_entry
 from contextkeel.settings import PIN_MARK
@@ -243,8 +243,7 @@ def _as_plain_data(messages: list[Any]) -> tuple[list[Json], list[bytes]]:
     try:
         return messages, list(map(_encode_plain, blocks))
     except (TypeError, UnicodeEncodeError):  # an SDK's reply object, or a lone surrogate
-        encoded = list(map(dumps, blocks))
-        return [message for block in encoded for message in loads(block)], encoded
+        return as_plain_data(messages), list(map(dumps, blocks))
 
 
 def _measure(message: Json, data: bytes, format: Format) -> MessageStats:
@@ -252,7 +251,7 @@ def _measure(message: Json, data: bytes, format: Format) -> MessageStats:
         raise InvalidRequest(f"it must be an object, not {type(message).__name__}")
     entry = format.read(message)
     tokens, guessed = count_entry(entry)
-    identity = parts.unmarked(message)
+    identity = format.unmarked(message)
     return MessageStats(
         digest=sha256(data if identity == message else dumps(identity)).digest(),
         role=entry.role,
@@ -269,7 +268,7 @@ def _measure(message: Json, data: bytes, format: Format) -> MessageStats:
         from_user=entry.role == "user" or (entry.role == "tool" and bool(entry.text)),
         pinned=PIN_MARK in message,
         asks_recall=any(RECALL_PLACEHOLDER in result.text[:200] for result in entry.results),
-        cache_marked=parts.cache_mark(message) is not None,
+        cache_marked=format.cache_mark(message) is not None,
         bound=entry.bound,
         needs_next=entry.needs_next,
         needs_previous=entry.needs_previous,

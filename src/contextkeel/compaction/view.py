@@ -12,7 +12,6 @@ from contextkeel.compaction.cut import Cut, Recalled
 from contextkeel.compaction.offer import fingerprint, schema_for
 from contextkeel.compaction.repair import answered_late, repair
 from contextkeel.compaction.spans import Span, find_spans
-from contextkeel.formats import parts
 from contextkeel.formats.entry import Entry, ToolCall
 from contextkeel.jsonio import Json
 from contextkeel.profiles.counting import REPLY_TOKENS
@@ -178,14 +177,15 @@ def _add_record(view: View, cut: Cut) -> None:
         # The first mark has the longest lifetime, and moving it here adds none.
         mark = next(
             (
-                parts.cache_mark(messages[i])
+                format.cache_mark(messages[i])
                 for i in conversation.special
                 if conversation.head <= i < cut.start and stats[i].cache_marked
             ),
             None,
         )
         attachments = [part for index in cut.attachments for part in format.attachments(messages[index])]
-        view.add([format.user_message(cut.record, attachments, mark)])
+        message = format.user_message(cut.record, attachments, mark)
+        view.add([format.record_message(conversation.request, message, messages[conversation.head : cut.start])])
         if attachments:  # they cost what they did in their own messages
             saved = max(
                 0, view.stats[-1].guessed_tokens - sum(stats[index].guessed_tokens for index in cut.attachments)

@@ -10,7 +10,6 @@ from contextkeel.events import Events, Target
 from contextkeel.exchange import otel
 from contextkeel.exchange.request import ClientRequest
 from contextkeel.exchange.routes import Route
-from contextkeel.formats.reply import with_error_message
 from contextkeel.jsonio import dumps
 from contextkeel.recovery.failed_attempt import FailedAttempt
 from contextkeel.recovery.failure import Kind
@@ -65,7 +64,7 @@ class Downstream:
         if cause.head and cause.head.status >= 300 and not cause.amended:
             body, headers = cause.body, self._headers(cause.head, ("x-should-retry",))
         else:
-            theirs = with_error_message(cause.body or b"", cause.message)
+            theirs = self.asked.format.reworded(cause.body or b"", cause.message)
             body = dumps(theirs or self.asked.format.error_body(cause.status, code, cause.message))
             headers = self._headers(cause.head, ("x-should-retry", "content-type"))
             headers.append(("content-type", "application/json"))

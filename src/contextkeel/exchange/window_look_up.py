@@ -24,9 +24,8 @@ class WindowLookUp:
     def __init__(self, preparer: Preparer, learning: Learning, route: Route, side_calls: SideCalls, has_budget: bool):
         self._preparer, self._learning, self._route, self._side_calls = preparer, learning, route, side_calls
         self._known, self._profile = preparer.known, preparer.known.profile
-        self._is_wanted = not (preparer.given_window or has_budget) or discovery.is_ollamas_address(
-            route.target.upstream
-        )
+        is_ollama = discovery.is_ollamas_address(route.target.upstream)
+        self._is_wanted = route.format.lists_models and (is_ollama or not (preparer.given_window or has_budget))
 
     def before_sending(self) -> Steps[None]:
         if self._claim(urls := discovery.truncator_urls(self._route.target.upstream), _SMALLEST_THAT_MATTERS):

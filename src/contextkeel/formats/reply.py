@@ -69,12 +69,3 @@ def error_message(body: bytes) -> str:
         return str(error if isinstance(error, str) else error["message"])[:2000]
     except (ValueError, RecursionError, *MISSHAPEN):
         return body[:500].decode(errors="replace")
-
-
-def with_error_message(body: bytes, message: str) -> Json | None:
-    """The provider's error with its codes and another message, if it has the usual shape."""
-    try:
-        parsed = loads(body)
-        return {**parsed, "error": {**parsed["error"], "message": message}}
-    except (ValueError, RecursionError, *MISSHAPEN):
-        return None

@@ -15,8 +15,9 @@ class Refusal(Exception):
         headers = {"x-should-retry": str(self.worth_retrying).lower(), "x-contextkeel-failure": self.code}
         if self.status == 426:  # which must name the protocol to use
             headers |= {"upgrade": "HTTP/1.1", "connection": "upgrade"}
-        body = dumps(format.error_body(self.status, self.code, self.message))
-        return web.Response(status=self.status, headers=headers, body=body, content_type="application/json")
+        body = format.error_body(self.status, self.code, self.message)
+        headers |= format.error_headers(body)
+        return web.Response(status=self.status, headers=headers, body=dumps(body), content_type="application/json")
 
     def event(self, format: Format) -> bytes:
         return format.framing.joined([format.error_frame(self.status, self.code, self.message)])

@@ -118,7 +118,7 @@ class NoteWriter:
 
     def _after_prefix(self, view: View, stop: int, late_notes: str, gap: str, question: Question) -> Json:
         conversation, format = self._conversation, self._conversation.format
-        mark = next(filter(None, map(parts.cache_mark, conversation.messages[stop:])), None)
+        mark = next(filter(None, map(format.cache_mark, conversation.messages[stop:])), None)
         text = prompts.with_transcript(question.instruction, late_notes, gap, "turns-at-the-end-of-the-record")
         history = format.with_question(conversation.request, view.history, text, mark)
         return format.notes_request(asked := view.with_history(history), format.history(asked), question.output_tokens)

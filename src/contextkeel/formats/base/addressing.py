@@ -16,6 +16,7 @@ class Addressing:
     endpoint: ClassVar[str]
     protocol_headers: ClassVar[tuple[str, ...]] = ()  # they hold no secret, and any server of the format needs them
     clients_add_version: ClassVar[bool] = False  # its base URLs leave out the /v1
+    lists_models: ClassVar[bool] = True  # a server of the format may have a page that states their windows
 
     def base_path(self, path: str) -> str | None:
         """`path` without the format's endpoint, or None if it is another's."""

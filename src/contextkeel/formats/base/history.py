@@ -67,6 +67,19 @@ class History(Options):
             return {"role": "user", "content": text}
         return {"role": "user", "content": [*attachments, {"type": self.text_type, "text": text, **(cache_mark or {})}]}
 
+    def record_message(self, request: Json, message: Json, replaced: Sequence[Json]) -> Json:
+        """The user's message that holds a record, under any protection that the messages in it had."""
+        return message
+
+    def cache_mark(self, message: Json) -> Json | None:
+        """The first in `message`, as `user_message` takes it."""
+        return parts.cache_mark(message)
+
+    def unmarked(self, message: Json) -> Json:
+        """`message` without the marks that clients move from turn to turn."""
+        plain: Json = parts.unmarked(message)
+        return plain
+
     def prefaced(self, message: Json, text: str) -> Json:
         """In the same part as the user's words, since clients turn a string into a part to mark it for the cache."""
         if isinstance(content := message["content"], str):

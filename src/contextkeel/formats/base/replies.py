@@ -41,6 +41,18 @@ class Replies(ABC):
 
     # Streams
 
+    def reworded(self, error: bytes, message: str) -> Json | None:
+        """The provider's error with its codes and another message, if it has the usual shape."""
+        try:
+            parsed = loads(error)
+            return {**parsed, "error": {**parsed["error"], "message": message}}
+        except (ValueError, RecursionError, *MISSHAPEN):
+            return None
+
+    def error_headers(self, body: Json) -> dict[str, str]:
+        """For a response with this `error_body`."""
+        return {}
+
     @property
     def framing(self) -> type[Framing]:
         return self.parser.framing
