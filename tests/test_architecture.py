@@ -29,7 +29,7 @@ ORDER = [
         "streaming",
         "compaction",
     ),
-    *("profiles", "stores", "formats", "testing"),
+    *("profiles", "traces", "stores", "formats", "testing"),
 ]
 HEAVY = {
     "SDKs": {"openai", "anthropic", "httpx", "httpx2"},

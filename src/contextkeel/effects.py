@@ -46,6 +46,7 @@ class Send:
     own_credentials: bool = False  # the HTTP client must add none of the primary's
     other_origin: bool = False
     outlasts_client: bool = False  # `timeout_s` holds even where the driver's own is shorter
+    purpose: str = "reply"  # or "notes", "counting" or "look-up"
 
 
 @dataclass(slots=True)

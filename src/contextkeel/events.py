@@ -39,6 +39,8 @@ class Event:
 overhearing: ContextVar[Callable[[Event], object] | None] = ContextVar("overhearing", default=None)
 # Set within an exchange that has spans.
 span_listener: ContextVar[Callable[[Event], object] | None] = ContextVar("tracer", default=None)
+# Set while a request is being recorded in a trace.
+recording: ContextVar[Callable[[Event], object] | None] = ContextVar("recording", default=None)
 
 
 class Events:
@@ -50,7 +52,7 @@ class Events:
     def emit(self, kind: str, target: Target, level: int = logging.INFO, /, **data: Any) -> None:
         event = Event(kind, target.tenant, target.model, data)
         logger.log(level, "%s", event)
-        for overhear in filter(None, (overhearing.get(), span_listener.get())):
+        for overhear in filter(None, (overhearing.get(), span_listener.get(), recording.get())):
             overhear(event)
         if self._listener:
             try:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from contextkeel.compaction.fitted import Fitted
 from contextkeel.compaction.fitter import Fitter
-from contextkeel.effects import Steps, run_offline
+from contextkeel.effects import Steps
 from contextkeel.errors import SettingsError
 from contextkeel.events import Event, Events, Target, logger
+from contextkeel.exchange import offline
 from contextkeel.exchange.flow import exchange
-from contextkeel.exchange.prepare import Preparer
 from contextkeel.exchange.request import ClientRequest
 from contextkeel.exchange.routes import check_fallbacks
 from contextkeel.exchange.services import Services
@@ -21,7 +21,7 @@ from contextkeel.formats import format_of
 from contextkeel.jsonio import Json
 from contextkeel.profiles.store import ProfileStore
 from contextkeel.recovery.clock import Clock
-from contextkeel.settings import Fallback, Notes, Pin, Retry, Settings, Shorten
+from contextkeel.settings import TRACE_MAX_BYTES, Fallback, Notes, Pin, Retry, Settings, Shorten
 from contextkeel.stores import Forgotten, Store, default_store_path, open_store
 from contextkeel.transport import tenants
 from contextkeel.transport.unprotected import Unprotected
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import httpx2
 
     from contextkeel.runs import Run
+    from contextkeel.traces.recorder import Trace
     from contextkeel.transport.binding import Binding
 
 C = TypeVar("C")
@@ -55,6 +56,8 @@ class Keel:
         short_system: str | None = None,
         fallbacks: Sequence[Fallback] = (),
         store: str | os.PathLike[str] | None = None,
+        trace: str | os.PathLike[str] | None = None,
+        trace_max_bytes: int = TRACE_MAX_BYTES,
         on_event: Callable[[Event], object] | None = None,
         clock: Clock | None = None,
     ) -> None:
@@ -79,6 +82,7 @@ class Keel:
         self._store = None if store is None else open_store(store)
         self._events, self._clock = Events(on_event), clock or Clock()
         self._unprotected = Unprotected(logger)
+        self._trace = None if trace is None else self._trace_in(trace, trace_max_bytes)
         self._services = self._services_on(self._store)
 
     def wrap(self, client: C, *, tenant: str | None = None) -> C:
@@ -109,31 +113,22 @@ class Keel:
         spoken, services = format_of(request, format), self._services
         target = Target(tenant=tenants.in_scope(), model=spoken.model(request))
         target = services.last_targets.get(target) or target
-
-        def note(action: str, **data: object) -> None:
-            services.events.emit(action, target, **data)
-
-        preparer = Preparer(services, services.fitter.read(request, spoken, target), self.settings.window, note)
-        run_offline(preparer.gather())
-        outgoing = run_offline(preparer.prepare())
-        if not (outgoing and outgoing.fitted):
-            raise preparer.cannot_fit or AssertionError
-        run_offline(preparer.look_ahead(outgoing))
-        outgoing.fitted.request = outgoing.request
-        return outgoing.fitted
+        return offline.fit(services, services.fitter.read(request, spoken, target))
 
     def scope(self, *, tenant: str) -> AbstractContextManager[None]:
         """Cuts, learned limits, runs and events within the block belong to `tenant`."""
         return tenants.scope(tenant)
 
     def forget(self, tenant: str) -> Forgotten:
-        """Delete all that is stored for `tenant`, runs included, and say how much that was."""
+        """Delete all that is stored for `tenant`, runs and traces included, and say how much that was."""
         tenants.checked(tenant)
+        trace_files = self._trace.writer.forget(tenant) if self._trace else 0
         has_store, in_memory = self._store or default_store_path().exists(), 0
         for services in (self._services, self._run_services) if has_store else (self._services,):
             in_memory += services.fitter.forget(tenant)
             services.profiles.forget(tenant)
-        return replace(self._run_store.forget(tenant) if has_store else Forgotten(), cuts_in_memory=in_memory)
+        stored = self._run_store.forget(tenant) if has_store else Forgotten()
+        return replace(stored, cuts_in_memory=in_memory, trace_files=trace_files)
 
     def run(self, id: str, *, tools: Iterable[Callable[..., Any]] = (), tenant: str | None = None) -> "Run":
         """Opens or resumes a run, in `with` or `async with`."""
@@ -159,7 +154,14 @@ class Keel:
             profiles=ProfileStore(store, self._events, self._clock.unix_time),
             events=self._events,
             clock=self._clock,
+            trace=self._trace,
         )
+
+    def _trace_in(self, folder: object, max_bytes: int) -> "Trace":
+        from contextkeel.traces.recorder import Trace
+
+        keys = [fallback.api_key for fallback in self.settings.fallbacks if fallback.api_key]
+        return Trace(folder, max_bytes, self._events, keys)
 
     def _wrap(self, client: C, services: Services, tenant: str | None, keep_others: bool = False) -> C:
         from contextkeel.transport.wrapping import owner_of, wrap

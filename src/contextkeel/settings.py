@@ -11,6 +11,7 @@ from contextkeel.errors import SettingsError
 from contextkeel.jsonio import Json
 
 PIN_MARK = "keel_pin"
+TRACE_MAX_BYTES = 256 * 2**20
 
 
 def _check_count(name: str, value: object, *, optional: bool = True) -> None:

@@ -9,6 +9,7 @@ from clients.harness import run_session
 from clients.script import Audit
 
 from contextkeel.testing.counting import count_texts
+from contextkeel.traces import read_trace
 
 NAMES = os.environ.get("CONTEXTKEEL_TEST_CLIENTS", "claude,codex,opencode").split(",")
 STEPS = int(os.environ.get("CONTEXTKEEL_TEST_STEPS", "70"))
@@ -27,7 +28,8 @@ def test_the_guidance_is_large():
 @pytest.mark.timeout(120 + 4 * STEPS)
 @pytest.mark.parametrize("name", NAMES)
 def test_an_agent_keeps_what_it_needs_and_recalls_what_was_cut(name, tmp_path):
-    session = run_session(AGENTS[name], Audit(steps=STEPS), tmp_path, "--budget", BUDGET)
+    trace = tmp_path / "trace"
+    session = run_session(AGENTS[name], Audit(steps=STEPS), tmp_path, "--budget", BUDGET, "--trace", trace)
     script, requests, last = session.script, session.requests, session.runs[-1]
     print(*session.summaries, sep="\n")
 
@@ -40,3 +42,12 @@ def test_an_agent_keeps_what_it_needs_and_recalls_what_was_cut(name, tmp_path):
     assert total(session, "cuts") == session.log.count(" cut model=") > 0
     assert total(session, "saved") > 0
     assert session.changed_files == []
+
+    turns = [turn for conversation in read_trace(trace) for turn in conversation.turns]
+    assert len(turns) == len(script.moments)
+    assert {request.raw for request in requests if request.route == "reply"} <= {
+        call.body for turn in turns for call in turn.calls
+    }
+    size, last_size = sum(file.stat().st_size for file in trace.iterdir()), len(turns[-1].body)
+    print(f"The trace has {size:,} bytes, and the last request {last_size:,}.")
+    assert size <= 3 * last_size

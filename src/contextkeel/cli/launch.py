@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from contextkeel.cli.options import TraceFolder
 from contextkeel.errors import KeelError
 
 
@@ -15,6 +16,7 @@ def launch(
     ],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the client.")] = None,
     budget: Annotated[int | None, typer.Option(metavar="N", help="The most input tokens to send.")] = None,
+    trace: TraceFolder = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="The proxy's other settings, in TOML.")] = None,
 ) -> None:
     """Run a coding agent behind the proxy.
@@ -27,4 +29,4 @@ def launch(
         from contextkeel.launch.running import run
     except ModuleNotFoundError as error:
         raise KeelError(f"launch needs an extra: pip install '.[proxy]' in contextkeel's clone ({error}).") from None
-    raise typer.Exit(run(client, arguments or [], budget=budget, config_file=config))
+    raise typer.Exit(run(client, arguments or [], budget=budget, trace=trace, config_file=config))

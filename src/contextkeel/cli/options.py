@@ -17,5 +17,8 @@ PriceOption = Annotated[
         metavar="IN,OUT[,READ[,WRITE]]", help="US dollars per million tokens: input, output, cache read, cache write."
     ),
 ]
+TraceFolder = Annotated[
+    str | None, typer.Option("--trace", metavar="FOLDER", help="Keep each request there, for `contextkeel trace`.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 Html = Annotated[Path | None, typer.Option(metavar="PATH", help="Also write one self-contained page.")]

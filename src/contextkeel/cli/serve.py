@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from contextkeel.cli.options import TraceFolder
 from contextkeel.errors import KeelError
 
 
@@ -30,6 +31,7 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="A path, postgresql://…, redis://… or memory; else the default file."),
     ] = None,
+    trace: TraceFolder = None,
     workers: Annotated[int | None, typer.Option(metavar="N", help="How many processes serve; 1 by default.")] = None,
     shadow: Annotated[bool, typer.Option("--shadow", help="Report what would be cut, and change nothing.")] = False,
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="All settings, also per model, in TOML.")] = None,

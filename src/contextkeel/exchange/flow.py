@@ -38,7 +38,13 @@ def exchange(services: Services, asked: ClientRequest) -> Steps[None]:
     if len(candidates) > 1 and asked.format.history_is_on_server(request):
         candidates = [route for route in candidates if not route.other_origin]
     steps = _try_each_model(services, asked, request, candidates)
-    yield from otel.of_exchange(steps, asked, request, candidates[0].target) if telemetry.is_configured() else steps
+    if telemetry.is_configured():
+        steps = otel.of_exchange(steps, asked, request, candidates[0].target)
+    if trace := services.trace:
+        steps = trace.begin(asked.format, request, asked.body, candidates[0].target, asked.url, asked.headers).watching(
+            steps
+        )
+    yield from steps
 
 
 def _try_each_model(services: Services, asked: ClientRequest, request: Json, candidates: list[Route]) -> Steps[None]:

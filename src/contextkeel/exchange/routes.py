@@ -51,7 +51,7 @@ class Route:
         return self._send("POST", url, headers, data, timeout_s)
 
     def get(self, url: str, timeout_s: float | None) -> Send:
-        return self._send("GET", url, self.headers, b"", timeout_s)
+        return replace(self._send("GET", url, self.headers, b"", timeout_s), purpose="look-up")
 
     def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes, timeout_s: float | None) -> Send:
         return Send(

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from contextkeel.compaction.fitter import Fitter
 from contextkeel.events import Events, Target
@@ -11,6 +12,9 @@ from contextkeel.profiles.store import ProfileStore
 from contextkeel.recovery.clock import Clock
 from contextkeel.settings import Settings
 
+if TYPE_CHECKING:
+    from contextkeel.traces.recorder import Trace
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Services:
@@ -19,6 +23,7 @@ class Services:
     profiles: ProfileStore
     events: Events
     clock: Clock
+    trace: "Trace | None" = None
     last_targets: Memo[Target, Target] = field(default_factory=lambda: Memo(4000))  # where `fit` takes a request to go
     side_call_quirks: Memo[Target, frozenset[str]] = field(default_factory=lambda: Memo(4000))
     # By tenant and the id that the client has: the id under which the provider stored the end of a joined reply.

@@ -63,7 +63,7 @@ class SideCalls:
                 adapted = format.adapted(request, known | learned) if known | learned else request
                 if _NO_STREAM not in learned:
                     adapted = format.streamed(adapted, with_usage=_NO_USAGE not in learned)
-                outcome = yield from self._send(adapted, route, deadline)
+                outcome = yield from self._send(adapted, route, deadline, purpose)
                 if isinstance(outcome, ModelReply):
                     services.side_call_quirks.put(route.target, learned.difference(_OF_ONE_CONVERSATION))
                     services.report_usage(route.target, purpose, outcome.usage, estimate=None)
@@ -75,11 +75,11 @@ class SideCalls:
                 learned |= new
         return outcome
 
-    def _send(self, request: Json, route: Route, deadline: float) -> Steps[ModelReply | FailedAttempt]:
+    def _send(self, request: Json, route: Route, deadline: float, purpose: str) -> Steps[ModelReply | FailedAttempt]:
         relay, now = Relay(self._format, request, buffered=True), self._services.clock.now
         try:
             head: Head = yield replace(
-                route.post(request, max(deadline - now(), _LEAST_TIMEOUT_S)), outlasts_client=True
+                route.post(request, max(deadline - now(), _LEAST_TIMEOUT_S)), outlasts_client=True, purpose=purpose
             )
             if head.status >= 300:
                 outcome: ModelReply | FailedAttempt = yield from read_refusal(

@@ -20,15 +20,17 @@ from contextkeel.proxy.config import ProxyConfig
 from contextkeel.proxy.config_loading import load_config
 from contextkeel.proxy.log import log_to
 from contextkeel.stores import default_store_path
+from contextkeel.traces.folder import folder_at
+from contextkeel.traces.writer import writer_for
 
 
-def run(name: str, arguments: list[str], *, budget: int | None, config_file: Path | None) -> int:
+def run(name: str, arguments: list[str], *, budget: int | None, trace: str | None, config_file: Path | None) -> int:
     """Gives the client's exit status."""
     client, program = client_for(name), shutil.which(name)
     if program is None:
         advice = f"Install it with: {client.install}" if client.install else "Check its name, and your PATH."
         raise KeelError(f"{name} is not installed, or cannot be run. {advice}")
-    config, activity = _config(budget, config_file), Activity()
+    config, activity = _config(config_file, budget=budget, trace=trace), Activity()
     log = _open_log()
     log_to(log, shadow=config.shadow)
     logging.captureWarnings(True)
@@ -38,14 +40,16 @@ def run(name: str, arguments: list[str], *, budget: int | None, config_file: Pat
         _keep_off_outbound_proxies(command.environment)
         status = run_in_terminal([program, *command.arguments], command.environment)
     activity.close()
+    summary = _summary(activity) + (_of_trace(config.trace, activity) if config.trace else "")
     with suppress(OSError):  # the terminal may have been closed
-        print(f"contextkeel: {_summary(activity)} Log: {log.name}", file=sys.stderr)
+        print(f"contextkeel: {summary} Log: {log.name}", file=sys.stderr)
     return status
 
 
-def _config(budget: int | None, file: Path | None) -> ProxyConfig:
+def _config(file: Path | None, **given: object) -> ProxyConfig:
     """The settings of `serve`, apart from where to listen and where to send, which follow from the client."""
-    flags = {"upstream": f"http://{HOST}", "host": HOST, "port": 0, **({} if budget is None else {"budget": budget})}
+    flags: dict[str, object] = {"upstream": f"http://{HOST}", "host": HOST, "port": 0}
+    flags |= {name: value for name, value in given.items() if value is not None}
     return replace(load_config(flags, os.environ, file), access_token=None)
 
 
@@ -73,3 +77,8 @@ def _summary(activity: Activity) -> str:
     figures |= {"failures": activity.failures} if activity.failures else {}
     figures |= {"input tokens saved": activity.saved_tokens}
     return ", ".join(f"{name} {value:,}" for name, value in figures.items()) + "."
+
+
+def _of_trace(folder: str, activity: Activity) -> str:
+    writer_for(folder_at(folder)).wait()
+    return f" The trace in {folder} is incomplete: the log says why." if activity.trace_failed else f" Trace: {folder}."

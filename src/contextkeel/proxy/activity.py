@@ -38,6 +38,10 @@ class Activity:
     def failures(self) -> int:
         return self._events["gave_up"]
 
+    @property
+    def trace_failed(self) -> bool:
+        return bool(self._events["trace_failed"])
+
     def note_event(self, event: Event) -> None:
         with self._lock:
             self._events[event.kind] += 1

@@ -144,7 +144,8 @@ class Proxy:
     def _keel(self, model: str) -> Keel:
         config = self._config
         if (section := config.section_for(model)) not in self._keels:
-            acting = {"store": config.store, "on_event": self._note_event, "clock": self._clock}
+            acting: dict[str, object] = {"store": config.store, "on_event": self._note_event, "clock": self._clock}
+            acting |= {"trace": config.trace, "trace_max_bytes": config.trace_max_bytes}
             arguments = config.keel_arguments(model)
             arguments.update({"summarizer": None} if config.shadow else acting)
             self._keels[section] = Keel(**arguments)

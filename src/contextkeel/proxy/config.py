@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from contextkeel.errors import SettingsError
 from contextkeel.formats import format_at
+from contextkeel.settings import TRACE_MAX_BYTES
 
 _HEADER_SAFE = re.compile(r"[!-~]+")
 _RANGES = {"port": (0, 65535), "workers": (1, 256), "max_body_bytes": (1024, 2**32)}
@@ -26,6 +27,8 @@ class ProxyConfig:
     shadow: bool = False
     max_body_bytes: int = 64 * 2**20
     store: str | None = field(default=None, repr=False)  # None is memory; a URL may hold a password
+    trace: str | None = None
+    trace_max_bytes: int = TRACE_MAX_BYTES
     keep_alive_s: float = 15
     shutdown_s: float = 30
     defaults: Mapping[str, Any] = field(default_factory=dict, repr=False)  # arguments for `Keel`
@@ -39,6 +42,8 @@ class ProxyConfig:
         for name in ("keep_alive_s", "shutdown_s"):
             if not 0 < getattr(self, name) <= 86_400:
                 raise SettingsError(f"{name} must be above 0 and at most 86400 seconds, not {getattr(self, name)}")
+        if self.trace is not None and self.shadow:
+            raise SettingsError("trace cannot be used with shadow, which sends each request as it came")
         if not self.host:
             raise SettingsError("host must be an address, such as 127.0.0.1")
         if self.access_token is not None and not is_header_safe(self.access_token):
@@ -56,7 +61,7 @@ class ProxyConfig:
         return max(matching, key=lambda name: len(name.replace("*", "")), default="")
 
     def keel_arguments(self, model: str) -> dict[str, Any]:
-        """All but `store`, `on_event` and `clock`."""
+        """All but `store`, those of the trace, `on_event` and `clock`."""
         return dict(self.models.get(self.section_for(model), self.defaults))
 
 

@@ -34,6 +34,7 @@ def load_config(
         with _blamed_on(f"[{dotted('models', name)}]"):
             models[name] = _keel_arguments(merged(shared, section) | forced, environment)
     server["store"] = _store(server.get("store"))
+    Keel(**{name: server[name] for name in ("trace", "trace_max_bytes") if name in server})  # to check them now
     return ProxyConfig(**server, defaults=defaults, models=models)
 
 

@@ -27,6 +27,8 @@ def from_file(name: str | Path) -> Table:
         raise SettingsError(f"{path}: {error}") from None
     if _is_relative_path(store := table.get("store", "")):
         table["store"] = str(path.absolute().parent / store)
+    if (trace := table.get("trace", "")).strip():
+        table["trace"] = str(path.absolute().parent / os.path.expanduser(trace))
     return table
 
 

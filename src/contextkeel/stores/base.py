@@ -26,12 +26,13 @@ class Forgotten:
     runs: int = 0
     cuts_and_limits: int = 0
     cuts_in_memory: int = 0
+    trace_files: int = 0
 
     def __str__(self) -> str:
         return (
             f"Deleted {self.runs} run(s), {self.cuts_and_limits} stored cut(s) and limit(s), "
             f"and {self.cuts_in_memory} cut(s) in memory."
-        )
+        ) + f" Deleted {self.trace_files} file(s) of the trace." * bool(self.trace_files)
 
 
 class Store(Protocol):
