@@ -35,6 +35,7 @@ HEAVY = {
     "SDKs": {"openai", "anthropic", "httpx", "httpx2"},
     "servers": {"aiohttp", "uvloop", "prometheus_client"},
     "database drivers": {"sqlite3", "psycopg", "redis"},
+    "tools": {"mcp", "jsonschema"},
     "the catalogue": {"genai_prices"},
     "the command line": {"typer", "rich"},
 }
@@ -75,13 +76,15 @@ def test_shared_modules_import_no_package(part):
 
 # Our own documents use some of the same words. Each package may use these, and no others.
 USAGE = {"input_tokens", "output_tokens", "cached_tokens"}  # of events and reports
+JSON_SCHEMA = {"type", "properties", "required", "description", "title", "items"}
 OUR_OWN_KEYS = {
     "cli": {"system", "tools", "message", "text", "name", "conversation"},  # findings
     "report": {"format", "id", "name", "model", "messages", "text", "summary", "conversation"},  # findings, snapshots
-    "runs": {"format", "id", "name", "title", "model", "system", "prompt", "messages"}  # the journal, JSON Schema
-    | {"text", "failed", "error", "reason", "data", "extra_body"},
+    "runs": {"format", "id", "name", "schema", "model", "system", "prompt", "messages"}  # the journal, @tool
+    | JSON_SCHEMA
+    | {"text", "failed", "error", "reason", "status", "data", "extra_body"},
     "proxy": {"store", "results", "model", "status", "input", "output"},  # settings, health, metrics
-    "launch": {"id"},  # the agents' settings
+    "launch": {"id", "url"},  # the agents' settings
     "events": {"model"},
     "exchange": {"model"},  # an event's
     "compaction": {"system", "messages", "file", "summary", "type"},  # sources of tokens, a strategy, JSON Schema
@@ -124,7 +127,10 @@ def looked_for(tree):
 
 
 WIRE_FIELDS = {
-    key.value for file in (SOURCE / "formats").rglob("*.py") for key in strings(keys_in(ast.parse(file.read_bytes())))
+    key.value
+    for file in (SOURCE / "formats").rglob("*.py")
+    if file.name != "schemas.py"
+    for key in strings(keys_in(ast.parse(file.read_bytes())))
 } - {*FORMATS, *get_args(Role)} | {"system"}
 
 

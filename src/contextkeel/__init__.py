@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from contextkeel.events import Event
     from contextkeel.keel import Keel
     from contextkeel.recovery import Failure, classify
-    from contextkeel.runs import Run, RunBusy, RunPaused, RunStopped, ToolError, idempotency_key, tool
+    from contextkeel.runs import (
+        ApprovalNeeded,
+        Attachment,
+        Run,
+        RunBusy,
+        RunPaused,
+        RunStopped,
+        ToolError,
+        idempotency_key,
+        tool,
+    )
     from contextkeel.settings import Fallback, Notes, Pin, Retry, Shorten
 
 # Loaded on first use, so that the command line starts quickly.
@@ -23,11 +33,23 @@ _MODULES = {
     "events": ("Event",),
     "keel": ("Keel",),
     "recovery": ("Failure", "classify"),
-    "runs": ("Run", "RunBusy", "RunPaused", "RunStopped", "ToolError", "idempotency_key", "tool"),
+    "runs": (
+        "ApprovalNeeded",
+        "Attachment",
+        "Run",
+        "RunBusy",
+        "RunPaused",
+        "RunStopped",
+        "ToolError",
+        "idempotency_key",
+        "tool",
+    ),
     "settings": ("Fallback", "Notes", "Pin", "Retry", "Shorten"),
 }
 
 __all__ = [
+    "ApprovalNeeded",
+    "Attachment",
     "CannotFit",
     "Event",
     "Failure",

@@ -4,7 +4,9 @@ import json
 
 import anthropic
 import openai
+from typer.testing import CliRunner
 
+from contextkeel.cli.runs import app
 from contextkeel.runs import Run, idempotency_key, tool
 
 
@@ -25,6 +27,12 @@ def async_client_of(provider, api="chat"):
 def complete(store, provider, tools=(), api="chat", id="job", **options):
     with Run(id, store=store, tools=tools) as run:
         return run.complete(client_of(provider, api), **{"model": "m", "prompt": "Do it.", "api": api, **options})
+
+
+def command(location, *words):
+    result = CliRunner().invoke(app, [*map(str, words), "--store", str(location)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def calling(*calls):

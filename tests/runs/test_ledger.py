@@ -75,9 +75,10 @@ def test_a_check_that_cannot_tell_pauses(disk, check, why):
 
 def test_an_idempotent_tool_is_rerun_and_its_exception_goes_to_the_model(disk):
     bank = Bank(before=[Crash, None, OSError("no route")])
+    pay = tool(bank.pay, idempotent=True, parallel=False)
     with pytest.raises(Crash):
-        start(disk, tool(bank.pay, idempotent=True), 1, 2)
-    assert resume(disk, tool(bank.pay, idempotent=True)) == ["paid 1", "Error: OSError: no route"]
+        start(disk, pay, 1, 2)
+    assert resume(disk, pay) == ["paid 1", "Error: OSError: no route"]
     assert bank.keys[0] == bank.keys[1] != bank.keys[2]
 
 

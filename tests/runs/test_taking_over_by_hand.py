@@ -2,20 +2,12 @@ import json
 import stat
 
 import pytest
-from runs.scenes import Bank, Crash, complete
-from typer.testing import CliRunner
+from runs.scenes import Bank, Crash, command, complete
 
 from contextkeel import Keel
-from contextkeel.cli.runs import app
 from contextkeel.errors import KeelError
 from contextkeel.runs import Run, RunBusy, RunPaused
 from contextkeel.testing import Call, Provider, Reply
-
-
-def command(location, *words):
-    result = CliRunner().invoke(app, [*map(str, words), "--store", str(location)], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def crashed(store, api="chat"):

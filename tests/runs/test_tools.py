@@ -83,9 +83,32 @@ def yields():
         ([needs_a_store], "no JSON schema"),
         ([yields], "yield"),
         (["x"], "function"),
+        ([{"name": "x"}], "schema="),
+        ([tool(ship, schema={"type": "thing"})], "no JSON schema"),
+        ([tool(ship, schema={"properties": {"other": {}}})], "other"),
+        ([tool(ship, parallel=True)], "only if it is idempotent"),
     ],
 )
 def test_a_faulty_tool_is_refused_before_anything_is_stored(disk, tools, error):
     with pytest.raises(SettingsError, match=error), Run("job", store=disk, tools=tools):
         pass
     assert not disk.path.exists()
+
+
+SCHEMA = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"name": "box", "description": "Pack.", "schema": SCHEMA},
+        {"schema": {"name": "box", "description": "Pack.", "input_schema": SCHEMA}},
+        {"schema": {"type": "function", "function": {"name": "box", "description": "Pack.", "parameters": SCHEMA}}},
+    ],
+)
+def test_a_tool_may_be_a_schema_with_a_function(disk, marks):
+    box = tool(lambda count: count * 2, **marks)
+    described = Run("job", store=disk, tools=[box]).tool_schemas("anthropic")[0]
+    assert described == {"name": "box", "description": "Pack.", "input_schema": SCHEMA}
+    fine, *refused = results(disk, box, {"count": 2}, {"count": "2"}, {}, {"count": 2, "rush": 1})
+    assert fine == "4" and all(each.startswith("Error: Bad arguments for box.") for each in refused)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,10 +15,12 @@ from contextkeel.cli.output import json_bytes, printable, write_atomically, writ
 from contextkeel.errors import KeelError, SettingsError
 
 if TYPE_CHECKING:
-    from contextkeel.runs.progress import Progress
+    from contextkeel.runs.progress import Progress, RunCall
     from contextkeel.stores import DurableStore
 
 app = typer.Typer(help="Read, edit and resolve durable runs.", no_args_is_help=True)
+
+_WIDEST_CALL = 120
 
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.")]
 Location = Annotated[
@@ -37,9 +40,12 @@ def list_runs(store: Location = None, tenant: Tenant = "") -> None:
 
     with opened_store(store) as opened:
         rows = sorted(filter(None, (_row(opened, tenant, key) for key in opened.journals(tenant))), reverse=True)
-    table = Table(Column("Run", overflow="fold"), "Status", "Steps", "Tool calls", "Updated", box=None, pad_edge=False)
-    for updated, *cells in rows:
-        table.add_row(*(Text(printable(cell)) for cell in (*cells, updated)))
+    folding = partial(Column, overflow="fold")
+    table = Table(
+        folding("Run"), "Status", "Steps", "Tool calls", "Updated", folding("Waits on"), box=None, pad_edge=False
+    )
+    for updated, waits_on, *cells in rows:
+        table.add_row(*(Text(printable(cell)) for cell in (*cells, updated, waits_on)))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table if rows else "No runs.")
 
 
@@ -109,25 +115,37 @@ def resolve(
     result: Annotated[str | None, typer.Option(help="The call took effect, and this is its result.")] = None,
     failed: Annotated[str | None, typer.Option(help="The call failed; the model reads this.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="The call had no effect, and may run again.")] = False,
+    approve: Annotated[bool, typer.Option("--approve", help="Allow the call that awaits approval.")] = False,
+    deny: Annotated[str | None, typer.Option(metavar="REASON", help="Refuse it; the model reads this.")] = None,
+    call: Annotated[str | None, typer.Option(metavar="KEY", help="Approve or deny only if this call waits.")] = None,
     instruction: Instruction = None,
     store: Location = None,
     tenant: Tenant = "",
 ) -> None:
-    """Settle the call whose outcome is unknown, or add an instruction."""
+    """Approve or deny a call, settle one whose outcome is unknown, or add an instruction."""
     from contextkeel.runs import changes
     from contextkeel.runs.journal import Journal
     from contextkeel.runs.snapshots import read_run
 
-    outcomes = [result is not None, failed is not None, retry].count(True)
+    outcomes = [result is not None, failed is not None, retry, approve, deny is not None].count(True)
     if outcomes > 1 or (not outcomes and instruction is None):
-        raise SettingsError("Give one of --result, --failed and --retry, or an --instruction, or both.")
+        raise SettingsError(
+            "Give one of --approve, --deny, --result, --failed and --retry, or an --instruction, or both."
+        )
+    if call is not None and not approve and deny is None:
+        raise SettingsError("--call goes with --approve or --deny.")
     with opened_store(store) as opened:
         read_run(opened, tenant, id)
         with closing(Journal(opened, tenant, id)) as journal:
-            text = failed if result is None else result
-            entries = changes.resolving(journal.progress, text, failed is not None, retry) if outcomes else []
+            progress, text = journal.progress, failed if result is None else result
+            if approve or deny is not None:
+                entries = changes.approving(progress, call) if deny is None else changes.denying(progress, deny, call)
+            else:
+                entries = changes.resolving(progress, text, failed is not None, retry) if outcomes else []
             journal.write(*entries, *changes.adding(journal.progress, [] if instruction is None else [instruction]))
-    _report("Updated", journal.progress)
+    if (approve or deny is not None) and (decided := progress.last_decided):
+        typer.echo(printable(f"{decided.approval.capitalize()} {_call_text(decided)}."))
+    _report("Updated", progress)
 
 
 @app.command()
@@ -167,8 +185,17 @@ def _row(store: "DurableStore", tenant: str, key: str) -> tuple[str, ...] | None
         typer.echo(printable(str(error)), err=True)
         return None
     progress, updated = reading.progress, f"{datetime.fromtimestamp(reading.updated):%Y-%m-%d %H:%M:%S}"
-    cells = updated, progress.id, progress.status, progress.step, progress.finished.total()
+    call = progress.awaiting_approval or progress.unknown_call
+    waits_on = _call_text(call) if call else ""
+    waits_on = waits_on if len(waits_on) <= _WIDEST_CALL else f"{waits_on[:_WIDEST_CALL]}…"
+    cells = updated, waits_on, progress.id, progress.status, progress.step, progress.finished.total()
     return tuple(str(cell).replace("\n", "\\n") for cell in cells) if progress.id else None
+
+
+def _call_text(call: "RunCall") -> str:
+    from contextkeel.jsonio import as_text
+
+    return f"{call.name}({as_text(call.arguments)})"
 
 
 def _report(verb: str, progress: "Progress") -> None:

@@ -46,6 +46,18 @@ def results_in(message: Json) -> list[ToolResult]:
     return next((entry.results for _, entry in _readings(message) if entry.results), [])
 
 
+def tool_in(definition: Json | None) -> tuple[str | None, str | None, Json | None]:
+    """A name, a description and the schema of the parameters, from a tool's definition or from that schema alone."""
+    if definition is None:
+        return None, None, None
+    inner = definition.get("function") or definition.get("toolSpec") or definition
+    if not isinstance(inner.get("name"), str):
+        return None, None, definition
+    names = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
+    schema: Json = next((inner[name] for name in names if inner.get(name)), {})
+    return inner["name"], inner.get("description"), schema.get("json", schema)
+
+
 def _readings(message: Json) -> Iterator[tuple[str, Entry]]:
     owner = _owner_of(message)
     for format in [owner] if owner else FORMATS.values():

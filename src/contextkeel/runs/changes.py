@@ -7,12 +7,23 @@ from contextkeel.formats import unlabelled
 from contextkeel.jsonio import Json, dumps, loads, stops_halfway
 from contextkeel.runs import wire
 from contextkeel.runs.errors import BrokenReply, RunError
-from contextkeel.runs.ledger import result_entry
-from contextkeel.runs.progress import Progress
+from contextkeel.runs.progress import Progress, RunCall
+from contextkeel.runs.results import result_entries
 from contextkeel.runs.wire import Unusable
+from contextkeel.stores.base import digest
 
 
-def adding(progress: Progress, values: Sequence[object]) -> list[Json]:
+def adding(progress: Progress, values: Sequence[object], id: str | None = None) -> list[Json]:
+    if id is None:
+        return _adding(progress, values)
+    if not isinstance(id, str) or not id:
+        raise InvalidRequest(f"A message's id must be a string that is not empty, not {id!r}.")
+    if digest(id) in progress.added_ids:
+        return []
+    return [*_adding(progress, values), {"kind": "added", "ids": [digest(id)]}]
+
+
+def _adding(progress: Progress, values: Sequence[object]) -> list[Json]:
     try:
         plain = loads(dumps(values))
     except (TypeError, RecursionError) as error:
@@ -51,9 +62,10 @@ def resolving(progress: Progress, result: object, failed: bool, retry: bool) -> 
     if retry == (result is not None) or (retry and failed):
         raise RunError("To resolve a call, give either its result or retry.")
     if call:
-        return [
-            {"kind": "no_effect", "position": call.position} if retry else result_entry(call, result, failed=failed)
-        ]
+        no_effect = {"kind": "no_effect", "position": call.position}
+        return [no_effect] if retry else result_entries(call, result, failed=failed)
+    if progress.awaiting_approval:
+        raise RunError(f"Run {progress.id!r} has no call of unknown outcome, but one to approve or deny.")
     if not progress.asking:
         raise RunError(f"Run {progress.id!r} has no call of unknown outcome.")
     if not retry:
@@ -61,3 +73,31 @@ def resolving(progress: Progress, result: object, failed: bool, retry: bool) -> 
             "A tool that the provider runs takes no result. Add an instruction that says what happened, and retry."
         )
     return [{"kind": "asking", "open": False}]
+
+
+def approving(progress: Progress, meant: RunCall | str | None) -> list[Json]:
+    return [{"kind": "decision", "position": _to_decide(progress, meant).position, "approval": "approved"}]
+
+
+def denying(progress: Progress, reason: str, meant: RunCall | str | None) -> list[Json]:
+    if not isinstance(reason, str):
+        raise RunError(f"The reason for a denial must be text, not a {type(reason).__name__}.")
+    call = _to_decide(progress, meant)
+    text = "A person denied this call, so it was not run." + (f" Their reason: {reason}" if reason.strip() else "")
+    denial = {"kind": "decision", "position": call.position, "approval": "denied"}
+    return [denial, *result_entries(call, text, failed=True)]
+
+
+def _to_decide(progress: Progress, meant: RunCall | str | None) -> RunCall:
+    """Only one call waits at a time. `meant` guards against a decision that comes after the run has moved on."""
+    key, call, last = (
+        meant.key if isinstance(meant, RunCall) else meant,
+        progress.awaiting_approval,
+        progress.last_decided,
+    )
+    if call and key in (None, call.key):
+        return call
+    if last and key in (None, last.key):
+        raise RunError(f"The call to {last.name} in run {progress.id!r} was already {last.approval}.")
+    which = "no call awaits approval" if key is None else f"the call {key!r} does not await approval"
+    raise RunError(f"In run {progress.id!r}, {which}. Someone may have decided it already.")

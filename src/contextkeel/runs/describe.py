@@ -15,7 +15,7 @@ _CHARACTERS = 400
 def describe(progress: Progress, *, full: bool) -> Iterator[str]:
     yield f"Run {progress.id!r}: {progress.status}; {progress.summary()}; cuts {len(progress.cuts)}."
     for label, text in _labelled(progress, full):
-        if not full and len(text) > _CHARACTERS and label != "Answer":
+        if not full and len(text) > _CHARACTERS and not label.endswith(("Answer", "awaiting approval")):
             text = f"{text[:_CHARACTERS]}… ({len(text) - _CHARACTERS} more characters)"
         # Indented, so that no text can pose as a label.
         yield f"{label}: {textwrap.indent(text, '    ').lstrip(' ')}" if label else text
@@ -48,12 +48,15 @@ def _message(message: Json) -> Iterator[tuple[str, str]]:
 def _open_work(progress: Progress) -> Iterator[tuple[str, str]]:
     for call in progress.calls:
         yield (
-            f"Step {progress.step}, position {call.position}, {call.status}",
+            f"Step {progress.step}, position {call.position}, {call.status}"
+            + f", {call.approval}" * bool(call.approval),
             f"{call.name}({as_text(call.arguments)})",
         )
         details = {"  result": call.result, "  interrupted by": call.error, "  idempotency key": call.key}
         yield from ((label, text) for label, text in details.items() if text)
     yield from (("Waiting", unlabelled.read(message).text) for message in progress.waiting)
+    if waiting := progress.awaiting_approval:
+        yield "", f"Decide with `contextkeel runs resolve --call {waiting.key}` and --approve or --deny REASON."
     if progress.unknown_call:
         yield (
             "",

@@ -2,13 +2,16 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Collection, Generator
+from concurrent import futures
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from contextkeel.effects import Work
+from contextkeel.runs.events import RunEvent
 
 T = TypeVar("T")
 
@@ -20,7 +23,26 @@ class Invoke:
     function: Callable[[], Any]
 
 
-RunSteps = Generator[Work | Invoke, Any, T]
+@dataclass(frozen=True, slots=True)
+class Start:
+    """Like `Invoke`, but gives a future at once."""
+
+    function: Callable[[], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class FirstOf:
+    """Wait until one of these futures is done."""
+
+    futures: Collection[Any]
+
+
+Effect = Work | Invoke | Start | FirstOf | RunEvent
+RunSteps = Generator[Effect, Any, T]
+
+
+class _Abandoned(BaseException):
+    """Unlike `GeneratorExit`, it lets the steps yield the effects that clean up."""
 
 
 def doing(function: Callable[[], T]) -> RunSteps[T]:
@@ -28,8 +50,32 @@ def doing(function: Callable[[], T]) -> RunSteps[T]:
     return result
 
 
+def next_event(steps: RunSteps[Any], error: BaseException | None = None) -> RunSteps[RunEvent | None]:
+    """Go on with `steps` as far as their next event, or their end."""
+    resume: Callable[[Any], Effect] = steps.throw if error else steps.send
+    value: Any = error
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration:
+            return None
+        if isinstance(effect, RunEvent):
+            return effect
+        try:
+            resume, value = steps.send, (yield effect)
+        except GeneratorExit:
+            raise
+        except BaseException as failure:
+            resume, value = steps.throw, failure
+
+
+def abandon(steps: RunSteps[Any]) -> RunSteps[None]:
+    with suppress(_Abandoned):
+        yield from next_event(steps, _Abandoned())
+
+
 def drive(steps: RunSteps[T]) -> T:
-    resume: Callable[[Any], Work | Invoke] = steps.send
+    resume: Callable[[Any], Effect] = steps.send
     value: Any = None
     while True:
         try:
@@ -38,15 +84,13 @@ def drive(steps: RunSteps[T]) -> T:
             result: T = finished.value
             return result
         try:
-            resume, value = steps.send, effect.function()
-            if inspect.isawaitable(value):
-                value = _await_on_own_loop(value)
+            resume, value = steps.send, _perform(effect)
         except BaseException as error:
             resume, value = steps.throw, error
 
 
 async def adrive(steps: RunSteps[T]) -> T:
-    resume: Callable[[Any], Work | Invoke] = steps.send
+    resume: Callable[[Any], Effect] = steps.send
     value: Any = None
     while True:
         try:
@@ -55,12 +99,46 @@ async def adrive(steps: RunSteps[T]) -> T:
             result: T = finished.value
             return result
         try:
-            perform = _to_its_end if isinstance(effect, Work) else _invoke
-            resume, value = steps.send, await perform(effect.function)
+            resume, value = steps.send, await _aperform(effect)
         except GeneratorExit:
             raise
         except BaseException as error:
             resume, value = steps.throw, error
+
+
+def _perform(effect: Effect) -> Any:
+    match effect:
+        case Work() | Invoke():
+            return _call_and_wait(effect.function)
+        case Start():
+            return _on_new_thread(partial(_call_and_wait, effect.function))
+        case FirstOf():
+            return futures.wait(effect.futures, return_when=futures.FIRST_COMPLETED)
+
+
+async def _aperform(effect: Effect) -> Any:
+    match effect:
+        case Work():
+            return await _to_its_end(effect.function)
+        case Invoke():
+            return await _invoke(effect.function)
+        case Start():
+            return asyncio.create_task(_invoke(effect.function))
+        case FirstOf():
+            return await asyncio.wait(effect.futures, return_when=asyncio.FIRST_COMPLETED)
+
+
+def _on_new_thread(function: Callable[[], T]) -> futures.Future[T]:
+    """Slow tools would fill a shared pool, and then hold up each other and every run's writes."""
+    pool = futures.ThreadPoolExecutor(1, "contextkeel-call")
+    future = pool.submit(copy_context().run, function)
+    pool.shutdown(wait=False)
+    return future
+
+
+def _call_and_wait(function: Callable[[], Any]) -> Any:
+    value = function()
+    return _await_on_own_loop(value) if inspect.isawaitable(value) else value
 
 
 def _await_on_own_loop(awaitable: Awaitable[T]) -> T:
@@ -69,14 +147,14 @@ def _await_on_own_loop(awaitable: Awaitable[T]) -> T:
     async def wait() -> T:
         return await awaitable
 
-    with ThreadPoolExecutor(1) as pool:
+    with futures.ThreadPoolExecutor(1) as pool:
         return pool.submit(copy_context().run, lambda: asyncio.run(wait())).result()
 
 
 async def _invoke(function: Callable[[], Any]) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function()
-    value = await asyncio.to_thread(_call, function)
+    value = await asyncio.wrap_future(_on_new_thread(partial(_call, function)))
     return await value if inspect.isawaitable(value) else value
 
 

@@ -17,11 +17,19 @@ class BrokenReply(RunError):
 
 
 class RunPaused(KeelError):
-    """The run is saved, and can go on once the cause is dealt with. `call` is the one of unknown outcome, if any."""
+    """The run is saved, and can go on once the cause is dealt with. `call` is the one that it waits on, if any."""
+
+    needs_approval = False
 
     def __init__(self, message: str, run_id: str = "", call: RunCall | None = None) -> None:
         super().__init__(message)
         self.run_id, self.call = run_id, call
+
+
+class ApprovalNeeded(RunPaused):
+    """`call` has not run, and waits for `run.approve` or `run.deny`."""
+
+    needs_approval = True
 
 
 class RunStopped(RunPaused):

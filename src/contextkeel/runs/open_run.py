@@ -1,7 +1,6 @@
 """An open run, as the ledger and the loop see it: its journal, the user's state, and what to tell a person."""
 
 import shlex
-from dataclasses import replace
 from functools import partial
 from threading import RLock, Thread, current_thread
 
@@ -9,7 +8,7 @@ from contextkeel.effects import Work
 from contextkeel.events import Events, Target
 from contextkeel.jsonio import Json, as_text, dumps, loads
 from contextkeel.runs.drivers import RunSteps
-from contextkeel.runs.errors import RunError, RunPaused, RunStopped
+from contextkeel.runs.errors import ApprovalNeeded, RunError, RunPaused, RunStopped
 from contextkeel.runs.journal import Journal
 from contextkeel.runs.progress import RunCall
 from contextkeel.runs.state import State, changes_between
@@ -75,7 +74,16 @@ class OpenRun:
             f"Saved so far: {self.progress.summary()}. "
             f"{ways}, run `{self._command()} --retry`, or call run.resolve(retry=True). Then resume the run."
         )
-        return RunPaused(message, self.progress.id, replace(call) if call else None)
+        return RunPaused(message, self.progress.id, call.copy() if call else None)
+
+    def awaits_approval(self, call: RunCall) -> ApprovalNeeded:
+        self.emit("run_awaits_approval", tool=call.name)
+        message = (
+            f"Run {self.progress.id!r} is paused: {call.name}({as_text(call.arguments)}) needs approval. "
+            f"Run `{self._command()} --call {call.key}` with --approve or --deny REASON, "
+            "or call run.approve() or run.deny(reason). Then resume the run."
+        )
+        return ApprovalNeeded(message, self.progress.id, call.copy())
 
     def stopped(self, why: str) -> RunStopped:
         self.emit("run_stopped")

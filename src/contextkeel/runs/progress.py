@@ -2,18 +2,18 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from contextkeel.errors import StoreError
 from contextkeel.formats import FORMATS, unlabelled
 from contextkeel.formats.entry import ToolCall
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, dumps, loads
 from contextkeel.runs import wire
 from contextkeel.runs.state import apply_changes
 from contextkeel.stores.base import require_known_format
 
-CallStatus = Literal["not started", "unknown", "done"]
+CallStatus = Literal["not started", "awaiting approval", "unknown", "done"]
 
 
 @dataclass(kw_only=True, slots=True)
@@ -30,6 +30,12 @@ class RunCall:
     failed: bool = False
     error: str = ""  # what interrupted it
     may_be_running: bool = False
+    approval: Literal["", "approved", "denied"] = ""
+    attachments: list[list[str]] = field(default_factory=list, repr=False)  # each the fields of an `EncodedFile`
+
+    def copy(self) -> "RunCall":
+        """For the user's code, which must not be able to change what is approved or run."""
+        return replace(self, arguments=loads(dumps(self.arguments)))
 
 
 @dataclass(kw_only=True)
@@ -50,6 +56,9 @@ class Progress:
     state: Json = field(default_factory=dict)
     answer: str | None = None
     stopped: str = ""
+    turn_began: int = 0  # the step of the last answer
+    added_ids: set[str] = field(default_factory=set)  # hashes of those given to `run.add`
+    last_decided: RunCall | None = None
 
     @property
     def next_call(self) -> RunCall | None:
@@ -60,9 +69,15 @@ class Progress:
         return next((call for call in self.calls if call.status == "unknown"), None)
 
     @property
+    def awaiting_approval(self) -> RunCall | None:
+        return next((call for call in self.calls if call.status == "awaiting approval"), None)
+
+    @property
     def status(self) -> str:
         if self.answer is not None:
             return "done"
+        if self.awaiting_approval:
+            return "awaiting approval"
         if self.asking or self.unknown_call:
             return "outcome unknown"
         return "partly done" if self.stopped else "in progress"
@@ -77,8 +92,9 @@ class Progress:
         if handler is None:
             raise StoreError(f"Run {self.id!r} has an entry of a newer format. Upgrade contextkeel.")
         handler(entry)
-        if doubted and entry["kind"] in ("intent", "snapshot", "gap") and self.unknown_call:
-            self.unknown_call.may_be_running = True
+        if doubted and entry["kind"] in ("intent", "snapshot", "gap"):
+            for call in self.calls:
+                call.may_be_running |= call.status == "unknown"
 
     def take(self, messages: Iterable[Json]) -> None:
         queue = deque(messages)
@@ -95,12 +111,15 @@ class Progress:
         )
 
     def _take_one(self, message: Json) -> None:
-        answered = {result.call_id for result in unlabelled.results_in(message)} & {call.id for call in self.calls}
-        if self.calls and not answered and not self.extends_reply(message):
+        unanswered = list(self.calls)
+        for result in unlabelled.results_in(message):  # where a format has no ids, several calls share one
+            if answered := next((call for call in unanswered if call.id == result.call_id), None):
+                unanswered.remove(answered)
+        if self.calls and len(unanswered) == len(self.calls) and not self.extends_reply(message):
             self.waiting.append(message)
             return
         self.messages.append(message)
-        self.calls = [call for call in self.calls if call.id not in answered]
+        self.calls = unanswered
         api, calls = unlabelled.calls_in(message)
         if calls and not self.calls:
             self.api, self.step = api, self.step + 1
@@ -112,7 +131,7 @@ class Progress:
         if self.next_call:
             return []
         if self.calls:
-            results = [(ToolCall(call.id, call.name, ""), call.result, call.failed) for call in self.calls]
+            results = [(ToolCall(c.id, c.name, ""), c.result, c.failed, c.attachments) for c in self.calls]
             self.messages += wire.result_messages(FORMATS[str(self.api)], results)
         released, self.calls, self.waiting = self.waiting, [], []
         return released
@@ -135,6 +154,22 @@ class Progress:
         step = self.step + 1
         self.take(entry["messages"])
         self.step, self.answer, self.asking, self.stopped = step, entry["answer"], False, ""
+        if self.answer is not None:
+            self.turn_began = step
+
+    def _on_added(self, entry: Json) -> None:
+        self.added_ids.update(entry["ids"])
+
+    def _on_awaiting_approval(self, entry: Json) -> None:
+        call = self._call(entry)
+        call.status, call.key, call.error, self.stopped = "awaiting approval", entry["key"], "", ""
+
+    def _on_decision(self, entry: Json) -> None:
+        call = self.last_decided = self._call(entry)
+        call.status, call.approval = "not started", entry["approval"]
+
+    def _on_attachments(self, entry: Json) -> None:
+        self._call(entry).attachments = entry["attachments"]
 
     def _on_asking(self, entry: Json) -> None:
         self.asking = entry["open"]
@@ -154,7 +189,7 @@ class Progress:
     def _on_result(self, entry: Json) -> None:
         call = self._call(entry)
         call.status, call.result, call.failed = "done", entry["text"], entry["failed"]
-        self.finished[call.name + " (failed)" * call.failed] += 1
+        self.finished[call.name + (" (denied)" if call.approval == "denied" else " (failed)" * call.failed)] += 1
         self.take(self._close_if_answered())
 
     def _on_state(self, entry: Json) -> None:
@@ -167,11 +202,11 @@ class Progress:
         self.stopped = entry["reason"]
 
     def _on_gap(self, entry: Json) -> None:
-        if call := self.next_call:  # the lost record may have been its intent
+        if (call := self.next_call) and not self.awaiting_approval:  # the lost record may have been its intent
             call.status, call.error = "unknown", "a damaged record"
 
     def _on_snapshot(self, entry: Json) -> None:
         fields = entry["progress"]
         restored = {"calls": [RunCall(**call) for call in fields["calls"]], "finished": Counter(fields["finished"])}
-        vars(self).update(fields, **restored)
+        vars(self).update(fields, **restored, turn_began=fields["step"], added_ids=set(), last_decided=None)
         self.take(self._close_if_answered())

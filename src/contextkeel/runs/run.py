@@ -1,22 +1,25 @@
 """The run that `keel.run` gives."""
 
+import inspect
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 from contextkeel.errors import KeelError, SettingsError, StoreError
 from contextkeel.events import Events
 from contextkeel.jsonio import Json
 from contextkeel.runs import changes, wire
-from contextkeel.runs.drivers import RunSteps, adrive, doing, drive
-from contextkeel.runs.errors import RunError
+from contextkeel.runs.arguments import Function
+from contextkeel.runs.drivers import RunSteps, abandon, adrive, doing, drive, next_event
+from contextkeel.runs.errors import RunError, RunPaused, RunStopped
+from contextkeel.runs.events import Finished, Paused, RunEvent
 from contextkeel.runs.ledger import settle_calls
-from contextkeel.runs.loop import Loop, Task
+from contextkeel.runs.loop import Loop, Wrap
 from contextkeel.runs.open_run import OpenRun
 from contextkeel.runs.progress import RunCall
-from contextkeel.runs.tools import Function, Tool, tool, tools_by_name
+from contextkeel.runs.task import Task
+from contextkeel.runs.tools import Tool, tool, tools_by_name
 from contextkeel.stores import DurableStore, RunBusy, Store
 
 T = TypeVar("T")
@@ -33,7 +36,7 @@ class Run:
         store: Store,
         tools: Iterable[Function] = (),
         tenant: str = "",
-        wrap: Callable[[Any], Any] = lambda client: client,
+        wrap: Wrap | None = None,
         events: Events | None = None,
     ) -> None:
         if not isinstance(id, str) or not id:
@@ -47,6 +50,7 @@ class Run:
         self._functions = list(tools)
         self._opened: OpenRun | None = None
         self._busy = threading.Lock()
+        self._stream: RunSteps[None] | None = None  # the one that may go on
 
     def __enter__(self) -> Self:
         drive(self._open(None))
@@ -89,49 +93,72 @@ class Run:
     @property
     def calls(self) -> list[RunCall]:
         """The newest reply's calls, until all of them have a result."""
-        return [replace(call) for call in self._run.progress.calls]
+        return [call.copy() for call in self._run.progress.calls]
 
-    def complete(
-        self,
-        client: Any,
-        *,
-        model: str,
-        prompt: str | None = None,
-        system: str | None = None,
-        max_steps: int = 500,
-        api: str | None = None,
-        **options: Any,
-    ) -> str:
-        """Go on until the model answers. `api="responses"` picks that API; `options` go into each request."""
-        task = Task(
-            client=client, model=model, prompt=prompt, system=system, max_steps=max_steps, api=api, options=options
-        )
-        if task.is_async:
-            raise SettingsError("An async client needs `await run.acomplete(...)`.")
-        return drive(self._alone(self._complete(task)))
+    @overload
+    def complete(self, client: Any, *, model: str, response_format: type[T], **options: Any) -> T: ...
+    @overload
+    def complete(self, client: Any, *, model: str, **options: Any) -> str: ...
+    def complete(self, client: Any, *, model: str, **options: Any) -> Any:
+        """Go on until the model answers.
 
-    async def acomplete(
-        self,
-        client: Any,
-        *,
-        model: str,
-        prompt: str | None = None,
-        system: str | None = None,
-        max_steps: int = 500,
-        api: str | None = None,
-        **options: Any,
-    ) -> str:
-        task = Task(
-            client=client, model=model, prompt=prompt, system=system, max_steps=max_steps, api=api, options=options
-        )
-        return await adrive(self._alone(self._complete(task)))
+        Takes `prompt`, `system`, `max_steps`, `api`, and a Pydantic model as `response_format`. Other `options` go into
+        each request.
+        """
+        task = _blocking(Task(client, model=model, **options), "await run.acomplete(...)")
+        return drive(self._alone(self._complete(task, streams=False)))
 
-    def add(self, *messages: Any) -> None:
-        """Record messages, lists of them, an SDK's whole response, or text from the user, in one write."""
-        drive(self._alone(self._change(changes.adding, messages)))
+    @overload
+    async def acomplete(self, client: Any, *, model: str, response_format: type[T], **options: Any) -> T: ...
+    @overload
+    async def acomplete(self, client: Any, *, model: str, **options: Any) -> str: ...
+    async def acomplete(self, client: Any, *, model: str, **options: Any) -> Any:
+        return await adrive(self._alone(self._complete(Task(client, model=model, **options), streams=False)))
 
-    async def aadd(self, *messages: Any) -> None:
-        await adrive(self._alone(self._change(changes.adding, messages)))
+    def stream(self, client: Any, *, model: str, **options: Any) -> Generator[RunEvent, None, None]:
+        """Like `complete`, but yields what happens. The last event is `Finished` or `Paused`."""
+        steps = self._events_of(_blocking(Task(client, model=model, **options), "run.astream(...)"))
+        try:
+            while event := drive(self._alone(next_event(steps), stream=steps)):
+                yield event
+                if isinstance(event, Finished | Paused):  # the reader may have approved a call by now
+                    return
+        finally:
+            drive(abandon(steps))
+
+    async def astream(self, client: Any, *, model: str, **options: Any) -> AsyncGenerator[RunEvent, None]:
+        steps = self._events_of(Task(client, model=model, **options))
+        try:
+            while event := await adrive(self._alone(next_event(steps), stream=steps)):
+                yield event
+                if isinstance(event, Finished | Paused):  # the reader may have approved a call by now
+                    return
+        finally:
+            await adrive(abandon(steps))
+
+    def add(self, *messages: Any, id: str | None = None) -> None:
+        """Record messages, lists of them, an SDK's whole response, or text from the user, in one write.
+
+        Nothing is added if the run has had this `id` before.
+        """
+        drive(self._alone(self._change(changes.adding, messages, id)))
+
+    async def aadd(self, *messages: Any, id: str | None = None) -> None:
+        await adrive(self._alone(self._change(changes.adding, messages, id)))
+
+    def approve(self, call: RunCall | str | None = None) -> None:
+        """Allow the call that awaits approval. With `call`, or its key, raises `RunError` if it is another by now."""
+        drive(self._alone(self._change(changes.approving, call)))
+
+    async def aapprove(self, call: RunCall | str | None = None) -> None:
+        await adrive(self._alone(self._change(changes.approving, call)))
+
+    def deny(self, reason: str = "", call: RunCall | str | None = None) -> None:
+        """Refuse the call that awaits approval. The model reads the reason."""
+        drive(self._alone(self._change(changes.denying, reason, call)))
+
+    async def adeny(self, reason: str = "", call: RunCall | str | None = None) -> None:
+        await adrive(self._alone(self._change(changes.denying, reason, call)))
 
     def call_tools(self) -> list[Json]:
         """Run the newest reply's unfinished calls through the ledger. Gives the messages that this added."""
@@ -161,7 +188,7 @@ class Run:
 
     def wrap(self, client: C) -> C:
         """Like `keel.wrap`, with cuts kept in this run's store."""
-        wrapped: C = self._wrap(client)
+        wrapped: C = self._wrap(client) if self._wrap else client
         return wrapped
 
     @cached_property
@@ -181,7 +208,7 @@ class Run:
     def _open(self, loop_thread: threading.Thread | None) -> RunSteps[None]:
         if self._opened and not self._opened.is_closed:
             raise RunBusy(f"Run {self.id!r} is already open.")
-        self._opened = None
+        self._opened = self._stream = None
         try:
             yield from doing(partial(self._claim, loop_thread))
         except BaseException as error:
@@ -203,18 +230,32 @@ class Run:
             if not earlier_error:
                 raise
 
-    def _alone(self, steps: RunSteps[T]) -> RunSteps[T]:
+    def _alone(self, steps: RunSteps[T], stream: RunSteps[None] | None = None) -> RunSteps[T]:
+        """A stream has the run only while it works, so one that is left unread is in nobody's way."""
         self._run.require_writable()
         if not self._busy.acquire(blocking=False):
             raise RunBusy(f"Run {self.id!r} is in the middle of another call.")
         try:
+            if stream and stream is not self._stream and inspect.getgeneratorstate(stream) != inspect.GEN_CREATED:
+                raise RunError(f"Run {self.id!r} was changed in the middle of this stream. Start another.")
+            self._stream = stream
             return (yield from steps)
         finally:
             self._busy.release()
 
-    def _complete(self, task: Task) -> RunSteps[str]:
-        loop = yield from doing(lambda: Loop(self._run, task, self._tools, self._wrap))
+    def _complete(self, task: Task, *, streams: bool) -> RunSteps[Any]:
+        loop = yield from doing(lambda: Loop(self._run, task, self._tools, self._wrap, streams))
         return (yield from loop.complete())
+
+    def _events_of(self, task: Task) -> RunSteps[None]:
+        try:
+            answer = yield from self._complete(task, streams=True)
+        except RunStopped:
+            raise
+        except RunPaused as pause:
+            yield Paused(self.step, pause.call, pause.needs_approval, str(pause))
+        else:
+            yield Finished(self.step, answer)
 
     def _change(self, make_entries: Callable[..., list[Json]], *arguments: Any) -> RunSteps[None]:
         yield from self._run.record(*make_entries(self._run.progress, *arguments))
@@ -223,3 +264,9 @@ class Run:
         before = len(self._run.progress.messages)
         yield from settle_calls(self._run, self._tools)
         return self._run.progress.messages[before:]
+
+
+def _blocking(task: Task, instead: str) -> Task:
+    if task.is_async:
+        raise SettingsError(f"An async client needs `{instead}`.")
+    return task

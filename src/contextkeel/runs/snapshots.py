@@ -1,7 +1,8 @@
 """A run as one JSON document, which a person can read, edit and import."""
 
 import uuid
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -27,6 +28,7 @@ class _LedgerLine(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     result: str = ""
     failed: bool = False
     error: str = ""
+    attachments: list[tuple[str, str, str]] = []
 
 
 class Snapshot(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -46,6 +48,7 @@ class Snapshot(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     messages: list[Any]
     cuts: list[dict[str, Any]] = []
     given: dict[str, str] = {}
+    added_ids: list[str] = []
 
 
 _COPIED = ("api", "model", "step", "answer", "stopped", "asking", "finished", "state", "system", "cuts", "given")
@@ -68,10 +71,18 @@ def export(reading: Reading) -> Json:
         "format": FORMAT,
         "id": progress.id,
         "revision": _revision(reading),
-        "calls": [{name: getattr(call, name) for name in _LedgerLine.__struct_fields__} for call in progress.calls],
+        "calls": [_fields_of(call, _LedgerLine.__struct_fields__) for call in progress.calls],
         **{name: getattr(progress, name) for name in _COPIED},
         "messages": [*progress.messages, *progress.waiting],
-    }
+    } | ({"added_ids": sorted(progress.added_ids)} if progress.added_ids else {})
+
+
+def _fields_of(call: RunCall, names: Iterable[str]) -> Json:
+    """An approval stays behind: the arguments may be edited, and a snapshot may be imported twice."""
+    fields = {name: getattr(call, name) for name in names if name not in ("approval", "attachments")}
+    if (call.approval, call.status) == ("approved", "not started"):
+        fields["status"] = "awaiting approval"
+    return fields | ({"attachments": call.attachments} if call.attachments else {})
 
 
 def parse(document: object) -> Snapshot:
@@ -96,9 +107,13 @@ def restore(store: DurableStore, tenant: str, id: str, snapshot: Snapshot, *, fo
             )
         for call in edited.calls:  # elsewhere, the run may still have its owner
             call.may_be_running = not is_latest or any(each.may_be_running for each in current.calls)
+            if call.status == "awaiting approval":  # a decision that names the old key meant the old arguments
+                call.key = str(uuid.uuid4())
         edited.nonce = uuid.uuid4().hex  # a step may come again, but its calls' keys must not
         fields = {name: getattr(edited, name) for name in (*_COPIED, "nonce", "messages", "waiting")}
-        journal.write({"kind": "snapshot", "progress": {**fields, "calls": [asdict(call) for call in edited.calls]}})
+        calls = [_fields_of(call, RunCall.__dataclass_fields__) for call in edited.calls]
+        added = [{"kind": "added", "ids": snapshot.added_ids}] if snapshot.added_ids else []
+        journal.write({"kind": "snapshot", "progress": {**fields, "calls": calls}}, *added)
         return journal.progress
     finally:
         journal.close()

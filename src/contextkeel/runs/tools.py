@@ -1,46 +1,70 @@
-"""Python functions as tools: what is safe to do after an interruption, schemas, and checked arguments."""
+"""Functions as tools, and what a run may do with each."""
 
 import functools
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from contextkeel.errors import SettingsError
+from contextkeel.formats import unlabelled
 from contextkeel.jsonio import Json
+from contextkeel.runs.arguments import Function, HintedArguments, SchemaArguments, fixed_arguments
 from contextkeel.runs.errors import ToolError
 
-if TYPE_CHECKING:
-    from pydantic import BaseModel
-
-Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 
-@overload
-def tool(function: F, /, *, idempotent: bool = ..., check: Function | None = ..., name: str | None = ...) -> F: ...
-@overload
-def tool(*, idempotent: bool = ..., check: Function | None = ..., name: str | None = ...) -> Callable[[F], F]: ...
-def tool(
-    function: Function | None = None,
-    /,
-    *,
-    idempotent: bool = False,
-    check: Function | None = None,
-    name: str | None = None,
-) -> Any:
-    """Say what a run may do when this tool was interrupted.
+class Marks(TypedDict, total=False):
+    idempotent: bool
+    parallel: bool
+    check: Function | None
+    needs_approval: bool | Function
+    name: str | None
+    description: str | None
+    schema: Json | None
 
-    An `idempotent` tool is run again. A `check` takes the tool's arguments, and gives the result if the call took
-    effect, or `None` if it did not. With neither, the run pauses.
+
+_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("idempotent", "parallel"), (bool, "True or False")),
+    **dict.fromkeys(("name", "description"), (str | None, "text")),
+    "check": ((Callable, type(None)), "a function"),
+    "needs_approval": ((bool, Callable), "True, False or a function"),
+    "schema": (dict | None, "a dict"),
+}
+
+
+@overload
+def tool(function: F, /, **marks: Unpack[Marks]) -> F: ...
+@overload
+def tool(**marks: Unpack[Marks]) -> Callable[[F], F]: ...
+def tool(function: Function | None = None, /, **marks: Unpack[Marks]) -> Any:
+    """Say what a run may do with this tool.
+
+    After an interruption, an `idempotent` tool is run again. A `check` takes the tool's arguments, and gives the result
+    if the call took effect, or `None` if it did not. With neither, the run pauses. Idempotent calls that follow one
+    another run side by side, unless `parallel` is false.
+
+    `needs_approval` is true, or a function of some of the arguments. `name`, `description` and a JSON `schema` stand in
+    for the function's name, docstring and type hints.
     """
     if function is None:
-        return functools.partial(tool, idempotent=idempotent, check=check, name=name)
-    if not isinstance(idempotent, bool) or not (check is None or callable(check)):
-        raise SettingsError("A tool's idempotent must be True or False, and its check must be a function.")
+        return functools.partial(tool, **marks)
+    for name, value in marks.items():
+        if name not in _KINDS:
+            raise SettingsError(f"@tool takes {', '.join(_KINDS)}, not {name}.")
+        if not isinstance(value, _KINDS[name][0]):
+            raise SettingsError(f"A tool's {name} must be {_KINDS[name][1]}, not a {type(value).__name__}.")
     marked = _copy_of(function)
-    vars(marked)["contextkeel_tool"] = {"idempotent": idempotent, "check": check, "name": name}
+    vars(marked)["contextkeel_tool"] = {**_marks_of(function), **marks}
     return marked
+
+
+def _marks_of(function: Function) -> Marks:
+    """Those of a function inside a `partial` count too, or wrapping a tool would drop its need of approval."""
+    inner = inspect.unwrap(function)
+    marks: Marks = getattr(function, "contextkeel_tool", Marks())
+    return {**_marks_of(inner.func), **marks} if isinstance(inner, functools.partial) else marks
 
 
 def _copy_of(function: Function) -> Function:
@@ -64,41 +88,57 @@ def _name_of(function: Function) -> str:
 class Tool:
     def __init__(self, function: Function) -> None:
         if not callable(function):
-            raise SettingsError(f"A tool must be a function, not a {type(function).__name__}.")
-        plain = inspect.unwrap(function)
+            hint = " Give a schema as tool(function, schema=...)." * isinstance(function, dict)
+            raise SettingsError(f"A tool must be a function, not a {type(function).__name__}.{hint}")
+        plain, marks = inspect.unwrap(function), _marks_of(function)
         plain = plain.func if isinstance(plain, functools.partial) else plain
-        marks = getattr(function, "contextkeel_tool", None) or getattr(plain, "contextkeel_tool", {})
+        name, description, schema = unlabelled.tool_in(marks.get("schema"))
         self.function = function
-        self.name: str = marks.get("name") or _name_of(function)
-        self.idempotent: bool = marks.get("idempotent", False)
-        self.check: Function | None = marks.get("check")
-        self.description = inspect.getdoc(plain) or ""
+        self.name = marks.get("name") or name or _name_of(function)
+        self.description = marks.get("description") or description or inspect.getdoc(plain) or ""
+        self.idempotent = marks.get("idempotent", False)
+        self.parallel = self.idempotent and marks.get("parallel", True)
+        self.check = marks.get("check")
+        if marks.get("parallel") and not self.idempotent:
+            raise SettingsError(f"The tool {self.name} can run in parallel only if it is idempotent.")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise SettingsError(
                 f"Providers refuse the tool name {self.name!r}. Give it one of up to 64 ASCII letters, digits, "
                 "_ and -, with @tool(name=...)."
             )
         try:
-            self._model, self.parameters = _describe(function, self.name)
+            if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+                raise TypeError("it must return its result, not yield it")
+            self._arguments = (
+                HintedArguments(function, self.name) if schema is None else SchemaArguments(function, schema)
+            )
         except Exception as error:
             raise SettingsError(f"The tool {self.name} has no JSON schema: {error}") from error
+        self.parameters = self._arguments.schema
+        rule = marks.get("needs_approval", False)
+        self.needs_approval = rule if isinstance(rule, bool) else self._given_what_it_names(rule, function)
 
     def bind(self, arguments: object) -> Json:
-        """The model's arguments as the function's own types, with its defaults."""
-        from pydantic import ValidationError
-
+        """The model's arguments as the function takes them."""
         if not isinstance(arguments, dict):
             raise ToolError(f"The arguments of {self.name} must be a JSON object.")
         try:
-            values = self._model.model_validate(arguments)
-        except ValidationError as error:
-            problems = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-            raise ToolError(f"Bad arguments for {self.name}. {'; '.join(problems)}") from None
-        named = {str(field.alias): getattr(values, name) for name, field in self._model.model_fields.items()}
-        for name, value in named.items():
-            if isinstance(arguments.get(name), bool) and type(value) in (int, float):  # true is not invoice 1
-                raise ToolError(f"Bad arguments for {self.name}. {name}: Input should be a number")
-        return {**(values.model_extra or {}), **named}
+            return self._arguments.bind(arguments)
+        except ValueError as error:
+            raise ToolError(f"Bad arguments for {self.name}. {error}") from None
+
+    def _given_what_it_names(self, rule: Function, function: Function) -> Function:
+        parameters, fixed = inspect.signature(rule).parameters.values(), fixed_arguments(function)
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        names = {each.name for each in parameters}
+        required = {
+            each.name for each in parameters if each.default is each.empty and each.kind is not each.VAR_KEYWORD
+        }
+        if unknown := required - {*self._arguments.names, *fixed}:
+            raise SettingsError(
+                f"needs_approval of the tool {self.name} takes {min(unknown)!r}, which is none of the tool's arguments."
+            )
+        return lambda **given: rule(**{k: v for k, v in {**given, **fixed}.items() if takes_all or k in names})
 
 
 def tools_by_name(functions: Iterable[Function]) -> dict[str, Tool]:
@@ -107,41 +147,3 @@ def tools_by_name(functions: Iterable[Function]) -> dict[str, Tool]:
         if tools.setdefault(each.name, each) is not each:
             raise SettingsError(f"Two tools are named {each.name}. Rename one with @tool(name=...).")
     return tools
-
-
-def _describe(function: Function, name: str) -> tuple["type[BaseModel]", Json]:
-    from pydantic import ConfigDict, create_model
-
-    if inspect.isgeneratorfunction(inspect.unwrap(function)) or inspect.isasyncgenfunction(inspect.unwrap(function)):
-        raise TypeError("it must return its result, not yield it")
-    parameters = _open_parameters(function)
-    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters) and not _fixed_arguments(function)
-    # Numbered fields with aliases, since a parameter may be named like one of pydantic's own attributes.
-    fields: Json = {f"field_{index}": _field(each) for index, each in enumerate(named)}
-    model = create_model(name, __config__=ConfigDict(extra="allow" if takes_any else "forbid"), **fields)
-    schema = model.model_json_schema()
-    for part in (schema, *schema["properties"].values()):
-        part.pop("title", None)
-    return model, schema
-
-
-def _fixed_arguments(function: Function) -> Json:
-    plain = inspect.unwrap(function)
-    return plain.keywords if isinstance(plain, functools.partial) else {}
-
-
-def _open_parameters(function: Function) -> list[inspect.Parameter]:
-    """What `functools.partial` has fixed is not the model's to see or change."""
-    parameters = inspect.signature(function, eval_str=True).parameters.values()
-    return [each for each in parameters if each.name not in _fixed_arguments(function)]
-
-
-def _field(parameter: inspect.Parameter) -> tuple[Any, Any]:
-    from pydantic import Field
-
-    if parameter.kind is parameter.POSITIONAL_ONLY:
-        raise TypeError(f"its parameter {parameter.name} is positional only")
-    hint = Any if parameter.annotation is parameter.empty else parameter.annotation
-    default = ... if parameter.default is parameter.empty else parameter.default
-    return Annotated[hint, Field(alias=parameter.name)], default

@@ -9,6 +9,7 @@ from typing import Any
 from contextkeel.errors import SettingsError
 from contextkeel.formats import FORMATS, Format
 from contextkeel.formats.entry import ToolCall
+from contextkeel.formats.files import EncodedFile
 from contextkeel.formats.reply import ModelReply, Stop
 from contextkeel.jsonio import Json, loads, stops_halfway
 
@@ -21,6 +22,7 @@ class Unusable(StrEnum):
     REFUSED = "was a refusal, or was filtered"
     EMPTY = "was empty"
     UNANSWERABLE = "asked for something other than a function call"
+    MISFIT = "did not fit response_format"
 
 
 _BY_STOP = {Stop.CUT_OFF: Unusable.CUT_OFF, Stop.FILTERED: Unusable.REFUSED}
@@ -32,6 +34,8 @@ class JudgedReply:
     messages: list[Json]
     answer: str | None  # None while the model has more to do
     flaw: Unusable | None
+    text: str
+    misfit: str = ""  # how the answer fails to fit
 
 
 def judged(reply: ModelReply) -> JudgedReply:
@@ -42,7 +46,7 @@ def judged(reply: ModelReply) -> JudgedReply:
         flaw = flaw or Unusable.HALF_WRITTEN
     elif not (goes_on or reply.text.strip()):
         flaw = flaw or Unusable.EMPTY
-    return JudgedReply(messages=reply.messages, answer=None if goes_on else reply.text, flaw=flaw)
+    return JudgedReply(messages=reply.messages, answer=None if goes_on else reply.text, flaw=flaw, text=reply.text)
 
 
 def format_named(api: str) -> Format:
@@ -53,9 +57,9 @@ def format_named(api: str) -> Format:
 
 def spoken_by(client: object) -> list[str]:
     """The client's formats, the default first."""
-    found = [name for name, format in FORMATS.items() if hasattr(client, format.sdk_resource.partition(".")[0])]
+    found = [name for name, format in FORMATS.items() if format.serves(client)]
     if not found:
-        raise SettingsError(f"A run needs an OpenAI or Anthropic client, not a {type(client).__name__}.")
+        raise SettingsError(f"A run needs a client of the kind that wrap takes, not a {type(client).__name__}.")
     return found
 
 
@@ -70,11 +74,11 @@ def arguments_of(call: ToolCall) -> Any:
     return call.arguments
 
 
-def result_messages(format: Format, results: Sequence[tuple[ToolCall, str, bool]]) -> list[Json]:
-    """Each result is its call, its text, and whether it failed."""
-    return format.join_results(
-        [
-            format.result(call, f"Error: {text}" if failed and not format.flags_failed_results else text, failed=failed)
-            for call, text, failed in results
-        ]
-    )
+def result_messages(format: Format, results: Sequence[tuple[ToolCall, str, bool, list[list[str]]]]) -> list[Json]:
+    """Each result is its call, its text, whether it failed, and its files."""
+    texts = [
+        format.result(call, f"Error: {text}" if failed and not format.flags_failed_results else text, failed=failed)
+        for call, text, failed, _ in results
+    ]
+    files = [[EncodedFile(*fields) for fields in each] for *_, each in results]
+    return format.join_with_files(texts, files) if any(files) else format.join_results(texts)

@@ -1,20 +1,16 @@
 """A store in PostgreSQL. An advisory lock shows that a run's owner is there; its token fences out earlier owners."""
 
-import os
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 from urllib.parse import urlsplit
 
 import psycopg
-from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from contextkeel.stores.base import FORMAT, Forgotten, RunBusy, RunTakenOver, Writer, digest, require_known_format
+from contextkeel.stores.postgres_links import Connection, Link, RunLinks
 from contextkeel.stores.presence import Presence
 from contextkeel.stores.remote import JOURNAL_TIMEOUT_S, TIMEOUT_S, Server, unreadable_url
-
-T = TypeVar("T")
 
 _SCHEMA = f"""
 SELECT pg_advisory_xact_lock(hashtextextended('contextkeel', 0));
@@ -44,64 +40,17 @@ _READ = """SELECT record FROM contextkeel_records JOIN contextkeel_runs ON run =
 _WRITER_SETTINGS = """SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
     SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"""
-_LOCK_ID = "hashtextextended(current_schema() || %s || %s, 0)"
 _OPEN = """INSERT INTO contextkeel_runs (tenant, key) VALUES (%s, %s)
     ON CONFLICT (tenant, key) DO UPDATE SET key = excluded.key RETURNING id, owner"""
-_TAKE = """UPDATE contextkeel_runs SET owner = %s,
-    doubted = CASE WHEN %s THEN (SELECT count(*) FROM contextkeel_records WHERE run = id) ELSE doubted END
-    WHERE id = %s RETURNING doubted"""
+_ALL_RECORDS = 2**31 - 1
+_TAKE = f"""UPDATE contextkeel_runs SET owner = %s, doubted = CASE WHEN %s THEN {_ALL_RECORDS} ELSE doubted END
+    WHERE id = %s AND (owner IS NOT DISTINCT FROM %s OR owner = %s) RETURNING doubted"""
+# Counted only once the last owner is fenced out, since it may add a record up to that moment.
+_DOUBT = """UPDATE contextkeel_runs SET doubted = (SELECT count(*) FROM contextkeel_records WHERE run = id)
+    WHERE id = %s AND owner = %s RETURNING doubted"""
 # A conflict means that this very write got through just before the connection broke.
 _APPEND = """INSERT INTO contextkeel_records SELECT id, %s, %s FROM contextkeel_runs WHERE id = %s AND owner = %s
     FOR SHARE ON CONFLICT (run, position) DO UPDATE SET record = excluded.record"""
-
-
-class _Connection(psycopg.Connection[Any]):
-    timeout_s: float = JOURNAL_TIMEOUT_S
-
-    def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
-        # A hung server enforces no statement_timeout.
-        return super().wait(gen, interval, timeout or self.timeout_s)
-
-
-class _Link:
-    """One connection, made on first use and again after a break. Its work must be safe to do twice."""
-
-    def __init__(self, connect: Callable[[], _Connection]) -> None:
-        self._connect = connect
-        self._connection: _Connection | None = None
-        self._pid = os.getpid()
-        self.lock = threading.RLock()
-
-    def do(self, work: Callable[[_Connection], T]) -> T:
-        with self.lock:
-            if self._pid != os.getpid():  # the connection belongs to the parent
-                self._pid, self._connection = os.getpid(), None
-            if reused := self._connection:
-                try:
-                    return work(reused)
-                except psycopg.Error:
-                    broken = reused.broken
-                    self.close()
-                    if not broken:
-                        raise
-            self._connection = self._connect()
-            try:
-                return work(self._connection)
-            except psycopg.Error:
-                self.close()
-                raise
-
-    def execute(self, statement: str, *values: object) -> psycopg.Cursor[Any]:
-        return self.do(lambda connection: connection.execute(statement, values, binary=True))
-
-    def close(self) -> None:
-        with self.lock:
-            if self._connection and self._pid == os.getpid():
-                self._connection.close()
-            self._connection = None
-
-    def __del__(self) -> None:
-        self.close()
 
 
 class PostgresStore:
@@ -115,8 +64,9 @@ class PostgresStore:
         if urlsplit(url).netloc.count("@") > 1 or not all(port.isdigit() for port in ports if port):
             raise unreadable_url("PostgreSQL")
         self._options: dict[str, Any] = {"connect_timeout": TIMEOUT_S, "application_name": "contextkeel", **given}
-        self._values = _Link(lambda: self._connect(TIMEOUT_S))
-        self._journals = _Link(self._connect)
+        self._values = Link(lambda: self._connect(TIMEOUT_S))
+        self._journals = Link(self._connect)
+        self._runs = RunLinks(self._connect_for_runs)
 
     def get(self, tenant: str, keys: Sequence[str]) -> dict[str, bytes]:
         with self._values.lock, self._server.unless_silent():
@@ -134,7 +84,7 @@ class PostgresStore:
         return Forgotten(runs=runs, cuts_and_limits=values)
 
     def claim(self, tenant: str, key: str) -> Writer:
-        return _Writer(self._server, self._connect, digest(tenant), key)
+        return _Writer(self._server, self._runs, digest(tenant), key)
 
     def read(self, tenant: str, key: str) -> list[bytes]:
         with self._server.reporting():
@@ -148,9 +98,15 @@ class PostgresStore:
     def close(self) -> None:
         self._values.close()
         self._journals.close()
+        self._runs.close()
 
-    def _connect(self, timeout_s: float = JOURNAL_TIMEOUT_S) -> _Connection:
-        connection = _Connection.connect(autocommit=True, **self._options)
+    def _connect_for_runs(self) -> Connection:
+        connection = self._connect()
+        connection.execute(_WRITER_SETTINGS)
+        return connection
+
+    def _connect(self, timeout_s: float = JOURNAL_TIMEOUT_S) -> Connection:
+        connection = Connection.connect(autocommit=True, **self._options)
         connection.timeout_s = timeout_s
         try:
             if connection.execute("SELECT to_regclass('contextkeel_format')").fetchone() == (None,):
@@ -164,37 +120,35 @@ class PostgresStore:
 
 
 class _Writer:
-    def __init__(self, server: Server, connect: Callable[[], _Connection], tenant: str, key: str) -> None:
-        self._server, self._row = server, (tenant, key)
-        self._link = _Link(lambda: self._prepare(connect()))
-        self._presence = Presence.where_possible()
-        try:
-            with server.reporting():
-                self._link.do(self._take)
-        except BaseException:
-            self._link.close()
-            self._presence.end()
-            raise
+    def __init__(self, server: Server, links: RunLinks, tenant: str, key: str) -> None:
+        self._server, self._name = server, (tenant, key)
+        with server.reporting():
+            self._link = links.lock(self._name)
+            self._is_locked, self._presence = True, Presence.where_possible()
+            try:
+                self._take()
+            except BaseException:
+                self._unlock()
+                self._presence.end()
+                raise
 
-    def _prepare(self, connection: _Connection) -> _Connection:
-        """After a break this takes the lock again, if nobody else has."""
-        connection.execute(_WRITER_SETTINGS)
-        connection.execute(f"SELECT pg_try_advisory_lock({_LOCK_ID})", self._row)
-        return connection
-
-    def _take(self, connection: _Connection) -> None:
-        with connection.transaction():
-            try:  # the server may need a moment to see that the last owner has died
-                connection.execute("SET LOCAL lock_timeout = 1000")
-                connection.execute(f"SELECT pg_advisory_lock({_LOCK_ID})", self._row)
-            except psycopg.errors.LockNotAvailable:
-                raise RunBusy("another process or thread has it open") from None
-            [(run, previous)] = connection.execute(_OPEN, self._row)
-            doubt = bool(previous) and self._presence.sign_of(previous) != "gone"
-            [(self.doubted,)] = connection.execute(_TAKE, (self._presence.token, doubt, run))
+    def _take(self) -> None:
+        [(run, previous)] = self._link.execute(_OPEN, *self._name)
+        doubt = bool(previous) and self._presence.sign_of(previous) != "gone"
         self._mine = run, self._presence.token
+        taken = self._link.execute(_TAKE, self._presence.token, doubt, run, previous, self._presence.token).fetchone()
+        if taken and taken[0] == _ALL_RECORDS:
+            taken = self._link.execute(_DOUBT, *self._mine).fetchone()
+        if not taken:  # the connection broke in between, and with it the lock
+            raise RunBusy("another process or thread has it open")
+        self.doubted: int = taken[0]
         if previous:
             self._presence.clear(previous)
+
+    def _unlock(self) -> None:
+        if self._is_locked:  # only once, since the link may have locked the run again for another writer
+            self._is_locked = False
+            self._link.unlock(self._name)
 
     def append(self, index: int, record: bytes) -> None:
         self._as_owner(_APPEND, index, record)
@@ -205,10 +159,10 @@ class _Writer:
     def release(self) -> None:
         with self._presence.ending():
             self._as_owner("UPDATE contextkeel_runs SET owner = NULL WHERE id = %s AND owner = %s")
-        self._link.close()
+        self._unlock()
 
     def _as_owner(self, statement: str, *values: object) -> None:
         with self._server.reporting():
             if not self._link.execute(statement, *values, *self._mine).rowcount:
-                self._link.close()  # a stale owner must not hold the lock
+                self._unlock()  # a stale owner must not hold the lock
                 raise RunTakenOver

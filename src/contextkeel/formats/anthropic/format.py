@@ -6,12 +6,13 @@ from itertools import count
 from urllib.parse import SplitResult
 
 from contextkeel.errors import InvalidRequest
-from contextkeel.formats import parts
+from contextkeel.formats import parts, schemas
 from contextkeel.formats.anthropic import state
 from contextkeel.formats.anthropic.replies import error_body, read_call, read_reply
 from contextkeel.formats.anthropic.stream import AnthropicParser, AnthropicSplice, events_of
 from contextkeel.formats.base import FOREIGN_REASONING, Format
 from contextkeel.formats.entry import Entry, ToolCall, ToolResult
+from contextkeel.formats.files import EncodedFile
 from contextkeel.formats.parts import objects, parts_of, read_parts, string, tool_type, unsealed
 from contextkeel.formats.reply import Dropped, ModelReply
 from contextkeel.jsonio import Json, without
@@ -187,6 +188,24 @@ class Anthropic(Format):
     def with_more_room(self, options: Json) -> Json | None:
         cap = _ROOMY_OUTPUT_TOKENS + self.thinking_budget(options)
         return None if "max_tokens" in options else {**options, "max_tokens": cap}
+
+    def with_answer_schema(self, request: Json, schema: Json) -> Json:
+        if schemas.is_recursive(schema) or not (strict := schemas.strict(schema)):
+            return super().with_answer_schema(request, schema)
+        wanted = {"type": "json_schema", "schema": strict}
+        return {**request, "output_config": {**(request.get("output_config") or {}), "format": wanted}}
+
+    def file_part(self, file: EncodedFile) -> Json:
+        source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+        return {"type": "image" if file.is_image else "document", "source": source}
+
+    def join_with_files(self, results: list[Json], files: list[list[EncodedFile]]) -> list[Json]:
+        return self.join_results(
+            [
+                {**result, "content": [*parts_of(result["content"]), *map(self.file_part, own)]} if own else result
+                for result, own in zip(results, files, strict=True)
+            ]
+        )
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         notes = super().notes_request(request, history, output_tokens + self.thinking_budget(request))

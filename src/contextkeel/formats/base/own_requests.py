@@ -6,7 +6,8 @@ from typing import ClassVar
 
 from contextkeel.formats import parts
 from contextkeel.formats.base.history import History
-from contextkeel.jsonio import Json, without
+from contextkeel.formats.files import FILES_OF_RESULTS, EncodedFile
+from contextkeel.jsonio import Json, as_text, without
 
 FOREIGN_REASONING = "foreign_reasoning"
 """The quirk of a conversation that holds reasoning which the model cannot verify."""
@@ -27,6 +28,23 @@ class OwnRequests(History):
         request = self.with_history({"model": model}, [])
         request = self.with_system(request, system) if system else request
         return {**request, self.history_field: [*request[self.history_field], *history], **options}
+
+    def with_answer_schema(self, request: Json, schema: Json) -> Json:
+        """In words, which any model takes together with tools. A format that can have it enforced does that."""
+        wish = f"Your final answer must be only JSON of this schema: {as_text(schema)}"
+        leading = takewhile(lambda entry: entry.role == "system", map(self.read, self.history(request)))
+        texts = [self.system_text(request), *(entry.text for entry in leading), wish]
+        return self.with_system(request, "\n\n".join(filter(None, texts)))
+
+    def file_part(self, file: EncodedFile) -> Json:
+        if file.is_image:
+            return {"type": "image_url", "image_url": {"url": file.url}}
+        return {"type": "file", "file": {"filename": file.name, "file_data": file.url}}
+
+    def join_with_files(self, results: list[Json], files: list[list[EncodedFile]]) -> list[Json]:
+        """Like `join_results`, with each result's files. Where a result holds only text, they follow in a message."""
+        attached = [self.file_part(file) for each in files for file in each]
+        return [*self.join_results(results), self.user_message(FILES_OF_RESULTS, attached)]
 
     def with_more_room(self, options: Json) -> Json | None:
         """Options for `new_request` with a higher output cap, if the cap was ours to choose."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from contextkeel.errors import InvalidRequest
-from contextkeel.formats import sse
+from contextkeel.formats import schemas, sse
 from contextkeel.formats.base import Format
 from contextkeel.formats.chat import quirks as known_quirks
 from contextkeel.formats.chat.stream import FAILED, ChatParser, ChatSplice, events_of
@@ -93,6 +93,9 @@ class Chat(Format):
 
     def with_results(self, message: Json, texts: Mapping[int, str]) -> Json:
         return {**message, "content": with_text(message.get("content"), texts[0], self.text_type)}
+
+    def with_answer_schema(self, request: Json, schema: Json) -> Json:
+        return {**request, "response_format": {"type": "json_schema", "json_schema": schemas.named(schema)}}
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         notes = super().notes_request(request, history, output_tokens)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from uuid import uuid4
 
-from contextkeel.formats import parts
+from contextkeel.formats import parts, schemas
 from contextkeel.formats.base import FOREIGN_REASONING, VALID_ARGUMENTS, Format
 from contextkeel.formats.entry import Entry, ToolCall
+from contextkeel.formats.files import EncodedFile
 from contextkeel.formats.parts import as_valid_arguments, objects, string, text_of
 from contextkeel.formats.reply import Dropped, ModelReply, Stop, Usage, count
 from contextkeel.formats.responses import items
@@ -161,6 +162,23 @@ class Responses(Format):
         # A server that stores nothing cannot look reasoning up by its id.
         sealed = {"include": ["reasoning.encrypted_content"]} if options.get("store") is False else {}
         return super().new_request(model, system, history, sealed | options)
+
+    def with_answer_schema(self, request: Json, schema: Json) -> Json:
+        wanted = {"type": "json_schema", **schemas.named(schema)}
+        return {**request, "text": {**(request.get("text") or {}), "format": wanted}}
+
+    def file_part(self, file: EncodedFile) -> Json:
+        if file.is_image:
+            return {"type": "input_image", "image_url": file.url}
+        return {"type": "input_file", "filename": file.name, "file_data": file.url}
+
+    def join_with_files(self, results: list[Json], files: list[list[EncodedFile]]) -> list[Json]:
+        return [
+            {**result, "output": [{"type": self.text_type, "text": result["output"]}, *map(self.file_part, own)]}
+            if own
+            else result
+            for result, own in zip(results, files, strict=True)
+        ]
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         notes = {**super().notes_request(request, history, output_tokens), "store": False}
