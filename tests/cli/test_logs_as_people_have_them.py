@@ -132,7 +132,7 @@ BAD_LOGS = {
     "damaged gzip": (gzip.compress(json_lines([USER] * 50).encode())[:-12], "damaged gzip"),
     "deep nesting": (json_lines([USER]) + "[" * 200_000, "line 2: the JSON is nested too deeply"),
     "other fields": ('{"contents": [], "config": {}}', "has the fields contents, config"),
-    "other roles": ('[{"role": "human", "content": "a"}, {"role": "ai", "content": "b"}]', "'human', 'ai'"),
+    "other roles": ('[{"role": "buyer", "content": "a"}, {"role": "shop", "content": "b"}]', "'buyer', 'shop'"),
     "text in another field": ('[{"role": "user", "parts": [{"text": "a"}]}]', "has the fields role, parts"),
     "a mistyped run": ('{"format": "1", "id": "job", "calls": [], "messages": []}', "$.format"),
     "a newer run": ('{"format": 999, "id": "job", "messages": []}', "format 999"),
@@ -148,9 +148,9 @@ def test_a_bad_log_gets_one_line_that_names_the_place_and_the_cause(tmp_path, ca
         assert message.startswith(f"contextkeel: {path}") and cause in message
 
 
-def test_a_missing_file_a_folder_and_an_oversized_value_are_refused(tmp_path, monkeypatch):
+def test_a_missing_file_an_empty_folder_and_an_oversized_value_are_refused(tmp_path, monkeypatch):
     assert "No such file" in refusal("inspect", tmp_path / "absent.json")
-    assert "Is a directory" in refusal("inspect", tmp_path)
+    assert "holds no .json" in refusal("inspect", tmp_path)
     monkeypatch.setattr("contextkeel.report.files.MOST_CHARACTERS", 1000)
     for indent in (None, 1):
         assert "over 1,000 characters" in refusal("inspect", save(tmp_path, json.dumps([USER] * 99, indent=indent)))

@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+from cli.commands import figures
 from clients.agents import AGENTS
 from clients.harness import run_session
 from clients.script import Audit
@@ -14,11 +15,21 @@ from contextkeel.traces import read_trace
 NAMES = os.environ.get("CONTEXTKEEL_TEST_CLIENTS", "claude,codex,opencode").split(",")
 STEPS = int(os.environ.get("CONTEXTKEEL_TEST_STEPS", "70"))
 BUDGET = 40_000
+TRANSCRIPTS = {"claude": ".claude/projects", "codex": ".codex/sessions"}
 
 
 def total(session, figure):
     found = re.findall(rf"{figure} (-?[\d,]*\d)", "\n".join(session.summaries))
     return sum(int(number.replace(",", "")) for number in found)
+
+
+def check_transcript(session):
+    """The agent sees one reply to each of its requests, so it never learns of the request that `recall` answered."""
+    found = figures("inspect", session.home / TRANSCRIPTS[session.agent.name])
+    (conversation,) = found["conversations"]
+    seen = [session.requests[moment.number - 1] for moment in session.script.moments]
+    assert [turn["input_tokens"] for turn in conversation["turns"]] == [request.tokens for request in seen]
+    assert found["faults"] == []
 
 
 def test_the_guidance_is_large():
@@ -51,3 +62,5 @@ def test_an_agent_keeps_what_it_needs_and_recalls_what_was_cut(name, tmp_path):
     size, last_size = sum(file.stat().st_size for file in trace.iterdir()), len(turns[-1].body)
     print(f"The trace has {size:,} bytes, and the last request {last_size:,}.")
     assert size <= 3 * last_size
+    if name in TRANSCRIPTS:
+        check_transcript(session)

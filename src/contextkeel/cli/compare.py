@@ -37,7 +37,7 @@ def compare(
     """Replay logs under each strategy: values lost, tokens and cost."""
     from contextkeel.cli.tables import print_comparison
     from contextkeel.report.comparison import Comparison, describe_replay
-    from contextkeel.report.logs import whole_conversations
+    from contextkeel.report.logs import Caveats, whole_conversations
     from contextkeel.report.pages import comparison_page
     from contextkeel.report.prices import parse_price
     from contextkeel.settings import Settings
@@ -46,8 +46,10 @@ def compare(
     check_target(html, files)
     budget, target, given_price = Settings(budget=budget).budget, _parse_saving(save), parse_price(price)
     with _note_model(notes_model, base_url) as notes:
-        comparison = Comparison(whole_conversations(files, format), model=model, price=given_price, notes=notes)
+        logs = whole_conversations(files, format, caveats := Caveats())
+        comparison = Comparison(logs, model=model, price=given_price, notes=notes)
         findings, exhibits = _replay(comparison, budget, target, with_exhibits=html is not None)
+    findings["warnings"] += caveats.lines()
     if html:
         write_atomically(html, comparison_page(findings, describe_replay(findings), exhibits))
     if as_json:

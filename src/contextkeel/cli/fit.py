@@ -35,12 +35,12 @@ def fit(
     """Print a request as it would be sent, and what was cut."""
     from contextkeel.keel import Keel
     from contextkeel.report.faults import unknown_roles
-    from contextkeel.report.logs import read_logs
+    from contextkeel.report.logs import Caveats, read_logs
 
     silence_events()
     check_target(output, [file])
     keel = Keel(budget=budget, window=window, strategy=strategy)
-    logs = list(read_logs(file, format))
+    logs = list(read_logs(file, format, caveats := Caveats()))
     values, lines = [], []
     for log in logs:
         with log.named_in_errors():
@@ -54,19 +54,23 @@ def fit(
         write_atomically(output, data)
     else:
         write_out(data)
-    typer.echo("\n".join(lines), err=True)
+    typer.echo("\n".join([*lines, *map(one_line, caveats.lines())]), err=True)
 
 
 def _in_own_shape(log: "Log", request: "Json") -> object:
+    from contextkeel.report.readers import batches
+
+    if log.batch_row:
+        return batches.with_request(log.batch_row, request)
     return log.format.history(request) if log.is_bare else request
 
 
 def _serialised(values: list[object], first: "Log") -> bytes:
-    if first.layout == "document":
+    if first.layout == "document" and not values[1:]:
         return json_bytes(values[0])
     if first.layout == "array":
         return json_bytes(values)
-    lines = values[0] if first.layout == "message lines" and isinstance(values[0], list) else values
+    lines = values[0] if first.layout == "message lines" and isinstance(values[0], list) and not values[1:] else values
     return b"".join(json_bytes(line, None) for line in lines)
 
 

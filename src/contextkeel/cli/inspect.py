@@ -21,7 +21,7 @@ def inspect(
     """Show tokens and cost turn by turn, their sources, and faults."""
     from contextkeel.cli.tables import print_inspection
     from contextkeel.report.inspection import inspect_logs
-    from contextkeel.report.logs import whole_conversations
+    from contextkeel.report.logs import Caveats, whole_conversations
     from contextkeel.report.pages import inspection_page
     from contextkeel.report.prices import parse_price
     from contextkeel.settings import Settings
@@ -29,7 +29,8 @@ def inspect(
     check_target(html, files)
     gc.set_threshold(200_000)  # a log is millions of objects, and none of them is in a cycle
     window = Settings(window=window).window
-    inspection = inspect_logs(whole_conversations(files, format), model=model, window=window, price=parse_price(price))
+    logs = whole_conversations(files, format, caveats := Caveats())
+    inspection = inspect_logs(logs, model=model, window=window, price=parse_price(price), caveats=caveats)
     if html:
         write_atomically(html, inspection_page(inspection))
     if as_json:

@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
-LOG_HELP = "A request body, a list of messages, JSON Lines of either, or an exported run. Gzip works; - is stdin."
+LOG_HELP = (
+    "Requests or messages, a transcript of Claude Code or Codex, a tracing tool's export, or a folder of these. "
+    "Gzip works; - is stdin."
+)
 
 File = Annotated[str, typer.Argument(metavar="FILE", help=LOG_HELP)]
 Files = Annotated[list[str], typer.Argument(metavar="FILE...", help=LOG_HELP)]

@@ -13,6 +13,7 @@ from contextkeel.report.prices import show_cost
 from contextkeel.report.turns import spread
 
 CHART_ROWS, MOST_SOURCES, MOST_RESULTS, MOST_FAULTS = 16, 12, 5, 10
+MOST_JUMPS = 12
 BAR_CELLS, BESIDE_A_BAR = 26, 52
 
 Cell = str | Text
@@ -51,7 +52,7 @@ class _Screen:
         return show_cost(amount, self._unit)
 
     def legend(self) -> str:
-        return f"{self._light} resent  {self._dark} new"
+        return f"{self._light} cached  {self._dark} not"
 
     def notes(self, notes: Iterable[str]) -> None:
         self._console.print()
@@ -68,7 +69,10 @@ def print_inspection(inspection: Json) -> None:
     screen.say(f"Cost: {screen.cost(totals['cost'])}, or {screen.cost(totals['cost_cached'])} with caching.", "bold")
     if totals["conversations"] > 1 and totals["hit_window"]:
         screen.say(f"Conversations that hit their window: {totals['hit_window']:,}.", "red")
-    _chart(screen, costliest(inspection, 1)[0], is_alone=totals["conversations"] == 1)
+    for warning in inspection["warnings"]:
+        screen.say(warning, "yellow")
+    _chart(screen, shown := costliest(inspection, 1)[0], is_alone=totals["conversations"] == 1)
+    _jumps(screen, shown["jumps"])
     _sources(screen, top_sources(inspection, MOST_SOURCES))
     _results(screen, inspection)
     _faults(screen, inspection)
@@ -77,8 +81,9 @@ def print_inspection(inspection: Json) -> None:
 
 def _chart(screen: _Screen, conversation: Json, *, is_alone: bool) -> None:
     turns, hit = conversation["turns"], conversation["window_hit_at"]
-    numbers = sorted({*spread(range(1, len(turns) + 1), CHART_ROWS), hit or 1})
-    peak = turns[-1]["input_tokens"]
+    jumps = (jump["turn"] for jump in conversation["jumps"][:MOST_JUMPS])
+    numbers = sorted({*spread(range(1, len(turns) + 1), CHART_ROWS), hit or 1, *jumps})
+    peak = max(turn["input_tokens"] for turn in turns)
 
     def row(turn: Json) -> list[Cell]:
         colour = "red" if hit and turn["turn"] >= hit else "cyan"
@@ -89,7 +94,23 @@ def _chart(screen: _Screen, conversation: Json, *, is_alone: bool) -> None:
     title = "Turn by turn" if is_alone else f"The costliest conversation: {conversation['name']}"
     screen.heading(title + (f" ({len(numbers)} of {len(turns):,} turns)" if len(numbers) < len(turns) else ""))
     screen.table([">turn", ">input", screen.legend(), ">cost", ">with caching"], (row(turns[n - 1]) for n in numbers))
+    if not is_alone:
+        screen.say(
+            f"It costs {screen.cost(conversation['cost'])}, or {screen.cost(conversation['cost_cached'])} with caching."
+        )
     screen.say(window_verdict(conversation), "red" if hit else "")
+
+
+def _jumps(screen: _Screen, jumps: list[Json]) -> None:
+    def row(jump: Json) -> list[Cell]:
+        where = "" if jump["message"] is None else f", message {jump['message']}"
+        return [f"{jump['turn']:,}", f"+{jump['growth']:,}", jump["cause"] + where, _clipped(jump["preview"], 24)]
+
+    if jumps:
+        screen.heading("Largest jumps")
+        screen.table([">turn", ">growth", "mostly from", "starts with"], map(row, jumps[:MOST_JUMPS]))
+    if jumps[MOST_JUMPS:]:
+        screen.say(f"--json and --html list all {len(jumps):,}.")
 
 
 def _sources(screen: _Screen, sources: list[Json]) -> None:

@@ -9,7 +9,7 @@ from contextkeel.events import Event
 from contextkeel.jsonio import Json
 from contextkeel.keel import Keel
 from contextkeel.report.faults import unknown_roles
-from contextkeel.report.inspection import CACHING_NOTE, COUNTING_NOTE, FORMAT, merging_notes
+from contextkeel.report.inspection import COUNTING_NOTE, FORMAT, caching_note, merging_notes
 from contextkeel.report.logs import Log
 from contextkeel.report.prices import Charge, Price, pricing_for
 from contextkeel.report.replay import Moment, Recording, Tally
@@ -80,6 +80,7 @@ class Comparison:
     def findings(self, budget: int | None, watch: Watcher) -> Json:
         trials = [self.run(contender, budget, watch) for contender in self.contenders]
         merged = sum(recording.log.earlier_requests for recording in self.recordings)
+        caching = caching_note([turn for recording in self.recordings for turn in recording.turns])
         misread = {fault.text for recording in self.recordings for fault in unknown_roles(recording.log)}
         return {
             "format": FORMAT,
@@ -91,7 +92,7 @@ class Comparison:
             "needed_values": trials[0].tally.needed_values,
             "strategies": [self._row(trial, trials[0]) for trial in trials],
             "warnings": [*sorted(misread)[:5], *_warnings(trials)],
-            "notes": [PROXY_NOTE, COST_NOTE, self.pricing.basis, CACHING_NOTE, COUNTING_NOTE, *merging_notes(merged)],
+            "notes": [PROXY_NOTE, COST_NOTE, self.pricing.basis, caching, COUNTING_NOTE, *merging_notes(merged)],
         }
 
     def _keel(self, trial: Trial, budget: int) -> Keel:

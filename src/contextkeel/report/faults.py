@@ -8,7 +8,7 @@ from contextkeel.compaction.repair import answered_late
 from contextkeel.compaction.spans import Span
 from contextkeel.formats.entry import Entry, ToolCall
 from contextkeel.jsonio import loads
-from contextkeel.report.logs import Log, is_empty
+from contextkeel.report.log import Log, is_empty
 
 
 class HistoryFault(NamedTuple):

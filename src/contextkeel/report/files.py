@@ -1,5 +1,6 @@
 """The JSON values in a file, each with the number of its first line. JSON Lines are read one line at a time."""
 
+import csv
 import gzip
 import io
 import json
@@ -9,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
+from pathlib import Path
 from typing import Any, TextIO
 
 from contextkeel.errors import InvalidRequest
@@ -16,11 +18,24 @@ from contextkeel.jsonio import loads
 
 MOST_CHARACTERS = 500_000_000  # of one JSON value
 _GZIP_MAGIC = b"\x1f\x8b"
+_LOG_NAME = re.compile(r"\.(jsonl?|ndjson|csv)(\.gz)?$", re.IGNORECASE)
 _NOT_BLANK = re.compile(r"\S")
 
 
 class BadLog(InvalidRequest):
     """The message says where the fault is."""
+
+
+class NotALog(BadLog):
+    """The file holds something else, as many in a folder do."""
+
+
+class CutOff(BadLog):
+    """The last line is not whole, as when its writer is still at work or was killed."""
+
+
+def files_in(folder: str) -> list[str]:
+    return sorted(str(path) for path in Path(folder).rglob("*") if _LOG_NAME.search(path.name) and path.is_file())
 
 
 def name_of(path: str) -> str:
@@ -51,12 +66,21 @@ class _Values:
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         try:
-            yield from self._by_line()
+            is_table = self._name.lower().removesuffix(".gz").endswith(".csv")
+            yield from self._by_row() if is_table else self._by_line()
         except UnicodeDecodeError as error:
             line = self._lines_read + 1 + error.object.count(b"\n", 0, error.start)
             raise self._fault(line, f"not valid {error.encoding.upper()} text. Save the file as UTF-8") from None
         except RecursionError:
             raise self._fault(self._value_line, "the JSON is nested too deeply") from None
+
+    def _by_row(self) -> Iterator[tuple[int, Any]]:
+        csv.field_size_limit(MOST_CHARACTERS)
+        try:
+            for row in csv.DictReader(self._lines(), strict=True):
+                yield self._lines_read, {name: cell for name, cell in row.items() if name is not None}
+        except csv.Error as error:
+            raise NotALog(f"{self._name}, line {self._lines_read}: not valid CSV: {error}.") from None
 
     def _by_line(self) -> Iterator[tuple[int, Any]]:
         is_first = True
@@ -68,7 +92,8 @@ class _Values:
                 value = loads(line)
             except ValueError as error:
                 if not is_first:
-                    raise self._not_json(self._lines_read, error) from None
+                    fault = self._not_json(self._lines_read, error)
+                    raise (fault if line.endswith("\n") else CutOff(str(fault))) from None
                 yield from self._spanning_lines(self._lines_read, self._joined(chain([line], lines)))
             else:
                 is_first = False

@@ -1,10 +1,12 @@
 """Where the tokens of logged conversations go. One pass over each, and no text is kept but short previews."""
 
 import heapq
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from statistics import median_low
 from typing import NamedTuple
 
 from contextkeel.compaction.conversation import Conversation, Reader
@@ -18,7 +20,8 @@ from contextkeel.report.turns import Turn, find_turns
 
 LARGEST_RESULTS = 10
 PREVIEW_CHARACTERS = 110
-LAYERS = ("system", "schemas", "user", "assistant", "tool")
+LAYERS = ("system", "schemas", "user", "assistant", "tool", "unlogged")
+LEAST_JUMP = 4  # times the growth of a usual turn
 
 
 class Contributor(NamedTuple):
@@ -42,6 +45,17 @@ class LargeResult(NamedTuple):
     preview: str
 
 
+class Jump(NamedTuple):
+    """A turn whose input grew far more than usual, and the largest thing that it added."""
+
+    turn: int
+    growth: int
+    source: Contributor
+    tokens: int
+    message: int | None
+    preview: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Course:
     """One conversation, turn by turn."""
@@ -52,18 +66,19 @@ class Course:
     window: int | None
     turns: list[Turn]
     layers: list[tuple[int, ...]]  # each turn's input, split as LAYERS
+    jumps: list[Jump]
     faults: list[HistoryFault]
 
     @property
     def window_hit_at(self) -> int | None:
         """The first turn whose request and reply do not fit together."""
-        over = (turn for turn in self.turns if self.window and turn.charge.input + turn.charge.output > self.window)
+        over = (turn for turn in self.turns if self.window and turn.billed.input + turn.billed.output > self.window)
         return next((turn.number for turn in over), None)
 
     @property
     def window_due_at(self) -> int | None:
         """The turn at which the window would be hit, if the history went on growing at its average rate."""
-        first, last = self.turns[0].charge.input, self.turns[-1].charge.input
+        first, last = self.turns[0].billed.input, self.turns[-1].billed.input
         if not self.window or self.window_hit_at or last <= first:
             return None
         return len(self.turns) + (self.window - last) * (len(self.turns) - 1) // (last - first) + 1
@@ -83,8 +98,8 @@ class Growth:
     def add(self, log: Log) -> None:
         conversation, model = log.read(self._reader), self.model or log.model
         spans = find_spans(conversation.stats, conversation.head, log.format)
-        turns, (portions, faults) = find_turns(conversation, spans), _examine(conversation, spans)
-        self._tally(log.name, portions, [turn.sent for turn in turns])
+        turns, (portions, faults) = find_turns(conversation, spans, log), _examine(conversation, spans)
+        self._tally(log.name, portions, turns)
         self.merged_requests += log.earlier_requests
         course = Course(
             name=log.name,
@@ -93,14 +108,20 @@ class Growth:
             window=self.window or (run_offline(likely_window(model, 1 << 30)) if model else None),
             turns=turns,
             layers=_layers(portions, turns),
+            jumps=_jumps(conversation, portions, turns),
             faults=sorted([*unknown_roles(log), *faults_of_order(conversation, spans), *faults]),
         )
         self.courses.append(course)
 
-    def _tally(self, name: str, portions: list[Portion], lengths: list[int]) -> None:
-        def sent_tokens(portion: Portion) -> int:
-            return portion.tokens * (len(lengths) - bisect_right(lengths, portion.index_in_history))
+    def _tally(self, name: str, portions: list[Portion], turns: list[Turn]) -> None:
+        lengths = [turn.sent for turn in turns]
+        times_sent = list(accumulate(map(_scale, reversed(turns)), initial=0.0))[::-1]
 
+        def sent_tokens(portion: Portion) -> int:
+            return round(portion.tokens * times_sent[bisect_right(lengths, portion.index_in_history)])
+
+        self.held[Contributor("unlogged")] += max(map(_unlogged, turns))
+        self.sent[Contributor("unlogged")] += sum(map(_unlogged, turns))
         for portion in portions:
             self.held[portion.source] += portion.tokens
             self.sent[portion.source] += sent_tokens(portion)
@@ -159,5 +180,34 @@ def _layers(portions: list[Portion], turns: list[Turn]) -> list[tuple[int, ...]]
         while done < len(portions) and portions[done].index_in_history < turn.sent:
             sums[portions[done].source.layer] += portions[done].tokens
             done += 1
-        rows.append(tuple(sums.values()))
+        row = [int(tokens * _scale(turn)) for tokens in sums.values()]
+        row[-1 if _unlogged(turn) else row.index(max(row))] += turn.billed.input - sum(row)
+        rows.append(tuple(row))
     return rows
+
+
+def _scale(turn: Turn) -> float:
+    """Where the provider counted less than the log holds, every part shrinks alike."""
+    return min(1, turn.billed.input / turn.charge.input)
+
+
+def _unlogged(turn: Turn) -> int:
+    return max(0, turn.billed.input - turn.charge.input)
+
+
+def _jumps(conversation: Conversation, portions: list[Portion], turns: list[Turn]) -> list[Jump]:
+    steps = [(after.billed.input - before.billed.input, before, after) for before, after in pairwise(turns)]
+    if not steps:
+        return []
+    usual, peak = median_low(step[0] for step in steps), max(turn.billed.input for turn in turns)
+    # The largest is always told. Any other must stand out from the rest, or be a good part of the whole.
+    steps.sort(key=lambda step: -step[0])
+    least = min(steps[0][0], max(LEAST_JUMP * usual, peak / 100), max(2 * usual, peak / 10))
+    places, jumps = [portion.index_in_history for portion in portions], []
+    for growth, before, after in (step for step in steps if step[0] >= max(1, least)):
+        added = portions[bisect_left(places, before.sent) : bisect_left(places, after.sent)]
+        rest = Portion(-1, Contributor("unlogged"), _unlogged(after) - _unlogged(before))
+        index, source, tokens, text = max([*added, rest], key=lambda portion: portion.tokens)
+        text = text or (conversation.entry(index).full_text if index >= 0 else "")
+        jumps.append(Jump(after.number, growth, source, tokens, index if index >= 0 else None, _preview(text)))
+    return jumps

@@ -3,43 +3,71 @@
 from collections.abc import Iterable
 
 from contextkeel.jsonio import Json
-from contextkeel.report.growth import LAYERS, Course, Growth
-from contextkeel.report.logs import Log
-from contextkeel.report.prices import Price, pricing_for
+from contextkeel.report.growth import LAYERS, Contributor, Course, Growth, Jump
+from contextkeel.report.log import Caveats, Log
+from contextkeel.report.prices import Price, Pricing, pricing_for
+from contextkeel.report.turns import CACHE_LIFETIME_S, Turn
 
 FORMAT = 1
-LAYER_LABELS = dict(zip(LAYERS, ("system prompt", "tool schemas", "user", "assistant", "tool results"), strict=True))
-CACHING_NOTE = (
+_LABELS = ("system prompt", "tool schemas", "user", "assistant", "tool results", "billed, but not in the log")
+LAYER_LABELS = dict(zip(LAYERS, _LABELS, strict=True))
+COUNTING_NOTE = "Tokens are counted with o200k_base; another vendor's count will differ."
+_BEST_CACHING_NOTE = (
     "Caching is priced at its best: each request finds the one before it in the cache. "
     "Providers do not cache short requests, and forget after a pause."
 )
-COUNTING_NOTE = "Tokens are counted with o200k_base; another vendor's count will differ."
 _SUMMED = ("input_tokens", "output_tokens", "cost", "cost_cached")
 
 
 def inspect_logs(
-    logs: Iterable[Log], *, model: str | None = None, window: int | None = None, price: Price | None = None
+    logs: Iterable[Log],
+    *,
+    model: str | None = None,
+    window: int | None = None,
+    price: Price | None = None,
+    caveats: Caveats | None = None,
 ) -> Json:
     growth = Growth(model=model, window=window)
     for log in logs:
         growth.add(log)
-    pricing = pricing_for((course.model for course in growth.courses), price)
-    conversations = [_conversation(course, pricing.prices[course.model]) for course in growth.courses]
+    turns = [turn for course in growth.courses for turn in course.turns]
+    models = (model or turn.logged.model or course.model for course in growth.courses for turn in course.turns)
+    pricing = pricing_for(models, price)
+    conversations = [_conversation(course, pricing, model) for course in growth.courses]
     return {
         "format": FORMAT,
         "unit": pricing.unit,
         "totals": {
             "conversations": len(conversations),
-            "turns": sum(len(course.turns) for course in growth.courses),
+            "turns": len(turns),
             **_sums(conversations),
             "hit_window": sum(each["window_hit_at"] is not None for each in conversations),
         },
         "sources": _sources(growth),
         "largest_results": [result._asdict() for result in growth.largest],
         "faults": [{"conversation": each.name, **fault._asdict()} for each in growth.courses for fault in each.faults],
-        "notes": [pricing.basis, CACHING_NOTE, COUNTING_NOTE, *merging_notes(growth.merged_requests)],
+        "warnings": caveats.lines() if caveats else [],
+        "notes": [pricing.basis, caching_note(turns), _counting_note(turns), *merging_notes(growth.merged_requests)],
         "conversations": conversations,
     }
+
+
+def caching_note(turns: list[Turn]) -> str:
+    cold = f" Turns that missed the cache: {sum(turn.is_cold for turn in turns):,}."
+    if any(turn.logged.usage and turn.logged.usage.cached is not None for turn in turns):
+        return "Caching follows the log's own figures." + cold
+    if any(turn.logged.at for turn in turns):
+        return f"Caching follows the log's times: we take a cache to last {CACHE_LIFETIME_S // 60} minutes." + cold
+    return _BEST_CACHING_NOTE
+
+
+def _counting_note(turns: list[Turn]) -> str:
+    if not (stated := sum(turn.logged.usage is not None for turn in turns)):
+        return COUNTING_NOTE
+    return (
+        f"Tokens are the log's own figures in {stated:,} of {len(turns):,} turns. The rest, and the split by source, "
+        'are counted with o200k_base, so "not in the log" also holds what another vendor counts differently.'
+    )
 
 
 def merging_notes(requests: int) -> list[str]:
@@ -71,22 +99,39 @@ def window_verdict(conversation: Json) -> str:
     return f"The window of {window:,} tokens is not hit.{outlook}"
 
 
-def _conversation(course: Course, price: Price) -> Json:
+def _conversation(course: Course, pricing: Pricing, model: str | None) -> Json:
     turns = [
-        {
-            "turn": turn.number,
-            "messages": turn.sent,
-            "input_tokens": turn.charge.input,
-            "cached_tokens": turn.charge.cached,
-            "output_tokens": turn.charge.output,
-            "cost": round(price.without_caching(turn.charge), 9),
-            "cost_cached": round(price.with_caching(turn.charge), 9),
-            "layers": dict(zip(LAYERS, layers, strict=True)),
-        }
+        _turn(turn, layers, pricing.prices[model or turn.logged.model or course.model])
         for turn, layers in zip(course.turns, course.layers, strict=True)
     ]
     facts = ("name", "model", "format", "window", "window_hit_at", "window_due_at")
-    return {**{name: getattr(course, name) for name in facts}, **_sums(turns), "turns": turns}
+    jumps = list(map(_jump, course.jumps))
+    return {**{name: getattr(course, name) for name in facts}, **_sums(turns), "jumps": jumps, "turns": turns}
+
+
+def _turn(turn: Turn, layers: tuple[int, ...], price: Price) -> Json:
+    return {
+        "turn": turn.number,
+        "messages": turn.sent,
+        "input_tokens": turn.billed.input,
+        "cached_tokens": turn.billed.cached,
+        "output_tokens": turn.billed.output,
+        "missed_cache": turn.is_cold,
+        "cost": round(price.without_caching(turn.billed), 9),
+        "cost_cached": round(price.with_caching(turn.billed), 9),
+        "layers": dict(zip(LAYERS, layers, strict=True)),
+    }
+
+
+def _jump(jump: Jump) -> Json:
+    source = jump.source
+    cause = f"a result of {source.tool}" if source.tool else f"the {source.layer}'s message"
+    figures = {name: getattr(jump, name) for name in ("turn", "growth", "tokens", "message", "preview")}
+    return {**figures, "cause": "something that is not in the log" if jump.message is None else cause}
+
+
+def _label(source: Contributor) -> str:
+    return f"results of {source.tool}" if source.tool else LAYER_LABELS[source.layer]
 
 
 def _sums(rows: list[Json]) -> Json:
@@ -99,7 +144,7 @@ def _sources(growth: Growth) -> list[Json]:
         {
             "layer": source.layer,
             "tool": source.tool or None,
-            "label": f"results of {source.tool}" if source.tool else LAYER_LABELS[source.layer],
+            "label": _label(source),
             "tokens": growth.held[source],
             "sent_tokens": sent,
             "share": round(sent / total, 6),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from contextkeel.errors import SettingsError
 
 _MILLION = 1_000_000
+_HOUR_LONG_WRITE = 2  # times the price of input, at Anthropic
 
 
 class Charge(NamedTuple):
@@ -18,6 +19,8 @@ class Charge(NamedTuple):
     input: int
     cached: int
     output: int
+    written: int | None = None  # to the cache; unless a log says otherwise, all that was not read from it
+    written_for_an_hour: int = 0
 
 
 class Rates(NamedTuple):
@@ -35,7 +38,12 @@ class Price:
 
     def with_caching(self, charge: Charge) -> float:
         rates, fresh = self.rates(charge.input), charge.input - charge.cached
-        return charge.cached * rates.cache_read + fresh * rates.cache_write + charge.output * rates.output
+        written = fresh if charge.written is None else charge.written
+        writing = (written - charge.written_for_an_hour) * rates.cache_write
+        writing += charge.written_for_an_hour * rates.input * _HOUR_LONG_WRITE
+        return (
+            charge.cached * rates.cache_read + writing + (fresh - written) * rates.input + charge.output * rates.output
+        )
 
     def without_caching(self, charge: Charge) -> float:
         rates = self.rates(charge.input)

@@ -48,7 +48,7 @@ class Recording:
     def __init__(self, log: Log, reader: Reader) -> None:
         self.log, self.conversation = log, log.read(reader)
         spans = find_spans(self.conversation.stats, self.conversation.head, log.format)
-        self.turns = find_turns(self.conversation, spans)
+        self.turns = find_turns(self.conversation, spans, log)
         self._needs: dict[int, list[Need]] = {}
 
     def budget_for(self, share: float) -> int:
@@ -83,7 +83,7 @@ class Recording:
             except CannotFit:
                 is_refused = True
             shared = list(takewhile(lambda pair: pair[0].digest == pair[1].digest, zip(view, last or (), strict=False)))
-            cached = 0 if last is None else fixed + sum(seen.tokens for seen, _ in shared)
+            cached = 0 if last is None or turn.is_cold else fixed + sum(seen.tokens for seen, _ in shared)
             charge = Charge(fixed + sum(seen.tokens for seen in view), cached, turn.charge.output)
             is_refused, texts = is_refused or charge.input > budget, [seen.text for seen in reversed(view)]
             lost = [need.value for need in needs if is_refused or not need.is_met_by(texts)]

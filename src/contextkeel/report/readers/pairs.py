@@ -1,0 +1,30 @@
+"""A program's own log, with a request and its response in each row."""
+
+from collections.abc import Iterator
+
+from contextkeel.jsonio import Json, without
+from contextkeel.report.readers.calls import FAILED, LoggedCall, holds_messages
+from contextkeel.report.readers.fields import first, mapping, seconds
+
+
+def recognises(row: Json) -> bool:
+    return holds_messages(_request(row))
+
+
+def calls(row: Json) -> Iterator[LoggedCall]:
+    reply = _body(row.get("response"))
+    yield LoggedCall(
+        request=_request(row),
+        reply=reply,
+        at=seconds(first(row, "timestamp", "time")),
+        left_out=FAILED if reply.get("error") else "",
+    )
+
+
+def _request(row: Json) -> Json:
+    """Its fields may stand beside the response."""
+    return _body(row.get("request")) or (without(row, "response") if "usage" in _body(row.get("response")) else {})
+
+
+def _body(value: object) -> Json:
+    return mapping(mapping(value).get("body")) or mapping(value)
