@@ -1,9 +1,10 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
-from histories import FORMATS, History, filler, fit, record_of
+from histories import FORMATS, History, filler, fit, record_of, text_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -160,3 +161,11 @@ def test_an_outline_with_room_loses_no_value(value, write):
     text = write({"data": value})
     record = outlined(text)
     assert all(leaf in record for leaf in re.findall(r"[A-Z]{2}[0-9]{5}", text))
+
+
+@pytest.mark.parametrize("name", ["shop", "shop-zh"])
+def test_a_small_record_has_room_for_all_of_a_few_words_from_the_user(name):
+    request = json.loads((Path(__file__).parents[2] / "examples" / f"{name}.json").read_bytes())
+    fitted = Keel(budget=900).fit(request)
+    said = [message["content"] for message in request["messages"] if message["role"] == "user"]
+    assert fitted.report.cut and all(words in text_of(fitted.request) for words in said)

@@ -10,7 +10,7 @@ import numpy as np
 from contextkeel.compaction.index import CutIndex
 from contextkeel.compaction.passages import Passage
 from contextkeel.compaction.record import scorer
-from contextkeel.compaction.record.book import Book
+from contextkeel.compaction.record.book import USER, Book
 from contextkeel.compaction.record.essentials import Essentials
 from contextkeel.compaction.record.frame import Frame
 from contextkeel.compaction.record.pages import Numbers, Page, Pages
@@ -24,6 +24,7 @@ SMALL_RECORD, LARGE_RECORD = 1000, 8000  # tokens
 SURELY_USED = 0.25  # a small record is filled until no more than this share of the room is to spare
 CACHE_READ, CACHE_WRITE = 0.1, 1.25
 THRIFT, THRIFT_IF_ROOMY = 0.005, 0.06  # the share of needed values that is worth as much as the whole bill
+ALL_USERS_WORDS = 0.12  # of the room
 REACH, LEAST_REACH = 5, 60_000  # rooms, and tokens, for which results are looked into
 CHARACTERS_PER_TOKEN = 3.5
 SMALL_PASSAGE = 600  # characters
@@ -59,6 +60,7 @@ class Excerpts:
         first_kept = index.passages[cut].step if cut < len(index.passages) else len(index.spans)
         free = room - tokens - index.tail_tokens(first_kept)
         selection.take_by_worth(partial(_price, index, room, free, roominess))
+        tokens += _complete_users_words(selection, min(free / 3, ALL_USERS_WORDS * room * (1 - roominess)))
 
         while selection.picks:
             record = render(frame, notes, cut_off, quoted, _by_passage(book, selection.picks))
@@ -67,6 +69,21 @@ class Excerpts:
             while selection.picks and excess > 0:
                 excess -= int(selection.cost(selection.picks.pop()) / OVERSHOOT) + 1
         return bare
+
+
+def _complete_users_words(selection: Selection, most_tokens: float) -> int:
+    """The oldest lines gave way first, yet they often hold the wish. A small record grows a little to have them all.
+
+    Gives by how much it grows.
+    """
+    book, spare = selection.book, selection.spare
+    rows = np.flatnonzero(((book.page_voice == USER) & selection.is_open)[book.row_page]).tolist()
+    if not 0 < (tokens := selection.cost(selection.needs.of(*rows))) <= most_tokens:
+        return 0
+    selection.spare = tokens
+    selection.take_in_order([rows], tokens)
+    selection.picks.insert(0, selection.picks.pop())  # the last picks are the first to be trimmed
+    return int(max(0, tokens - spare))
 
 
 def _price(index: CutIndex, room: int, free: int, roominess: float, spare: float) -> float:
