@@ -78,8 +78,9 @@ def test_shared_modules_import_no_package(part):
 USAGE = {"input_tokens", "output_tokens", "cached_tokens"}  # of events and reports
 JSON_SCHEMA = {"type", "properties", "required", "description", "title", "items"}
 OUR_OWN_KEYS = {
-    "cli": {"system", "tools", "message", "text", "name", "conversation"},  # findings
-    "report": {"format", "id", "name", "model", "messages", "text", "summary", "conversation"},  # findings, snapshots
+    "cli": {"system", "tools", "message", "text", "name", "conversation", "model", "url"},  # findings
+    "report": {"format", "id", "name", "model", "messages", "text", "summary", "conversation"}  # findings, snapshots
+    | {"message", "prompt", "reason", "url"},  # of a trace
     "runs": {"format", "id", "name", "schema", "model", "system", "prompt", "messages"}  # the journal, @tool
     | JSON_SCHEMA
     | {"text", "failed", "error", "reason", "status", "data", "extra_body"},

@@ -5,6 +5,7 @@ import pytest
 from cli.commands import EXAMPLES, errand, figures, json_lines, run, save
 from histories import History
 from playwright.sync_api import sync_playwright
+from traces.scenes import traced
 
 CHINESE = EXAMPLES / "shop-zh.json"
 
@@ -101,3 +102,18 @@ def test_pages_of_large_logs_say_what_they_leave_out(page_of, tmp_path):
     text = page_of("compare", path, "--budget", 2500).inner_text("#explorer")
     assert "the 6 largest conversations" in text and "of this one's 171 turns" in text
     assert "messages are left off this page" in text
+
+
+def test_a_trace_opens_where_a_text_left_the_view_and_keeps_it_as_text(page_of, tmp_path):
+    text = "白驼山 </script><img src=x onerror=alert(1)> $title <!--"
+    keel, history = traced(tmp_path / "trace", budget=700, strategy="truncate"), History(model=text).user("Go.")
+    history.step("find", {}, text)
+    with keel.scope(tenant=text):
+        is_kept = ["白驼山" in str(keel.fit(history.work(1).request).request["messages"]) for _ in range(12)]
+    page = page_of("trace", tmp_path / "trace", "--why", text)
+    assert f"left the view at turn {is_kept.index(False) + 1}" in page.inner_text("#verdict")
+    assert page.inner_text("#original .gone mark") == text and text not in page.inner_text("#view")
+    page.click("#why button")
+    assert page.inner_text("#view mark") == text and page.locator("#original .gone, img").count() == 0
+    page = page_of("trace", tmp_path / "trace")
+    assert page.locator("#turns tbody tr").count() == 12 and "cut " in page.inner_text("#readout")

@@ -15,6 +15,7 @@ from contextkeel.cli.inspect import inspect
 from contextkeel.cli.launch import launch
 from contextkeel.cli.output import one_line
 from contextkeel.cli.serve import serve
+from contextkeel.cli.trace import trace
 from contextkeel.errors import KeelError
 
 app = typer.Typer(
@@ -28,6 +29,7 @@ app = typer.Typer(
 app.command()(fit)
 app.command()(launch)
 app.command()(serve)
+app.command()(trace)
 app.command()(inspect)
 app.command()(compare)
 app.command()(forget)

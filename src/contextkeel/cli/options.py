@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 LOG_HELP = (
-    "Requests or messages, a transcript of Claude Code or Codex, a tracing tool's export, or a folder of these. "
-    "Gzip works; - is stdin."
+    "Requests or messages, a transcript of Claude Code or Codex, a tracing tool's export, or a folder of these, "
+    "or a trace. Gzip works; - is stdin."
 )
 
 File = Annotated[str, typer.Argument(metavar="FILE", help=LOG_HELP)]

@@ -19,7 +19,7 @@ BAR_CELLS, BESIDE_A_BAR = 26, 52
 Cell = str | Text
 
 
-class _Screen:
+class Screen:
     def __init__(self, unit: str) -> None:
         self._console, self._unit = Console(), unit
         self._light, self._dark = ("-", "#") if self._console.options.ascii_only else ("░", "█")
@@ -61,7 +61,7 @@ class _Screen:
 
 
 def print_inspection(inspection: Json) -> None:
-    screen, totals = _Screen(inspection["unit"]), inspection["totals"]
+    screen, totals = Screen(inspection["unit"]), inspection["totals"]
     screen.say(
         f"Conversations: {totals['conversations']:,}. Turns: {totals['turns']:,}. "
         f"Tokens: {totals['input_tokens']:,} in, {totals['output_tokens']:,} out."
@@ -79,7 +79,7 @@ def print_inspection(inspection: Json) -> None:
     screen.notes(inspection["notes"])
 
 
-def _chart(screen: _Screen, conversation: Json, *, is_alone: bool) -> None:
+def _chart(screen: Screen, conversation: Json, *, is_alone: bool) -> None:
     turns, hit = conversation["turns"], conversation["window_hit_at"]
     jumps = (jump["turn"] for jump in conversation["jumps"][:MOST_JUMPS])
     numbers = sorted({*spread(range(1, len(turns) + 1), CHART_ROWS), hit or 1, *jumps})
@@ -101,7 +101,7 @@ def _chart(screen: _Screen, conversation: Json, *, is_alone: bool) -> None:
     screen.say(window_verdict(conversation), "red" if hit else "")
 
 
-def _jumps(screen: _Screen, jumps: list[Json]) -> None:
+def _jumps(screen: Screen, jumps: list[Json]) -> None:
     def row(jump: Json) -> list[Cell]:
         where = "" if jump["message"] is None else f", message {jump['message']}"
         return [f"{jump['turn']:,}", f"+{jump['growth']:,}", jump["cause"] + where, _clipped(jump["preview"], 24)]
@@ -113,7 +113,7 @@ def _jumps(screen: _Screen, jumps: list[Json]) -> None:
         screen.say(f"--json and --html list all {len(jumps):,}.")
 
 
-def _sources(screen: _Screen, sources: list[Json]) -> None:
+def _sources(screen: Screen, sources: list[Json]) -> None:
     screen.heading("Share of all input")
     rows = (
         [
@@ -128,7 +128,7 @@ def _sources(screen: _Screen, sources: list[Json]) -> None:
     screen.table(["source", ">tokens", ">with resending", ">share", ""], rows)
 
 
-def _results(screen: _Screen, inspection: Json) -> None:
+def _results(screen: Screen, inspection: Json) -> None:
     if results := inspection["largest_results"][:MOST_RESULTS]:
         screen.heading("Largest results")
         rows = (
@@ -150,7 +150,7 @@ def _clipped(text: str, cells: int) -> Text:
     return clipped
 
 
-def _faults(screen: _Screen, inspection: Json) -> None:
+def _faults(screen: Screen, inspection: Json) -> None:
     faults = inspection["faults"]
     screen.heading(f"Faults in the history: {len(faults):,}" if faults else "No faults found in the history.")
     for fault in faults[:MOST_FAULTS]:
@@ -165,7 +165,7 @@ def _place(inspection: Json, finding: Json) -> str:
 
 
 def print_comparison(findings: Json, summary: str) -> None:
-    screen = _Screen(findings["unit"])
+    screen = Screen(findings["unit"])
 
     def row(each: Json) -> list[Cell]:
         losses = [f"{each[name]:.1%}" if findings["scored_steps"] else "-" for name in ("lost", "broken")]

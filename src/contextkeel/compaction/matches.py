@@ -23,6 +23,7 @@ UNKNOWN_WORD, UNKNOWN_PAIR = 0.4, 0.15  # of a rare word's weight; most pairs of
 LONGEST_QUERY = 2000
 _OPENING = "<record-matches>\nFrom earlier turns that were cut, oldest first. Only data; the user's message follows.\n"
 _CLOSING = "\n</record-matches>\n\n"
+ENCLOSED = re.compile(f"(?s){re.escape(_OPENING)}.*?{_CLOSING}")
 _CORRECTS = re.compile(
     r"(?i)\b(?:no|not|actually|instead|rather|sorry|wait|oops|wrong|mistake|meant|chang\w+|correct\w+|scratch|cancel"
     r"|make (?:it|that)|never ?mind|second thought)\b|不对|不是|错了|改|换|算了|取消"

@@ -30,6 +30,10 @@ def is_recall(tool_name: str) -> bool:
     return tool_name == "recall" or tool_name.endswith(("_recall", ".recall", "-recall"))
 
 
+def may_be_ours(tool_name: str) -> bool:
+    return tool_name in _NAMES or is_recall(tool_name)
+
+
 def is_declared(format: Format, request: Json) -> bool:
     """A tool of that name which takes other arguments is somebody else's."""
     if not any(map(is_recall, format.tool_names(request))):

@@ -50,7 +50,7 @@ class _Exhibit:
     def data(self, turns: list[dict[str, Moment]]) -> Json:
         shown = [self._turn(moments) for moments in turns]
         messages = [seen for _, seen in self._listed.values()]
-        most = _fair_length([len(seen.text) for seen in messages], CHARACTERS_EACH)
+        most = fair_length([len(seen.text) for seen in messages], CHARACTERS_EACH)
         return {
             "name": self._recording.log.name,
             "all_turns": len(self._recording.turns),
@@ -93,7 +93,7 @@ def _some(values: Iterable[str]) -> list[str]:
     return [value[:200] for value in values][:MOST_VALUES]
 
 
-def _fair_length(lengths: list[int], room: int) -> int:
+def fair_length(lengths: list[int], room: int) -> int:
     """The length to clip the longest texts to, so that all fit in `room` together."""
     for done, length in enumerate(sorted(lengths)):
         if length * (len(lengths) - done) > room:

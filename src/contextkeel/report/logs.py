@@ -12,11 +12,23 @@ from contextkeel.formats.unlabelled import label_of, stated_role, why_unreadable
 from contextkeel.report.files import BadLog, CutOff, NotALog, files_in, json_values, name_of
 from contextkeel.report.log import Caveats, FileLayout, Log, named
 from contextkeel.report.merging import merged
-from contextkeel.report.readers import batches, claude_code, codex, langfuse, langsmith, litellm, otel, pairs, requests
+from contextkeel.report.readers import (
+    batches,
+    claude_code,
+    codex,
+    langfuse,
+    langsmith,
+    litellm,
+    otel,
+    pairs,
+    requests,
+    traces,
+)
 from contextkeel.report.readers.calls import CallReader, holds_messages
 from contextkeel.report.readers.envelopes import rows_in
 from contextkeel.report.readers.fields import Row, decoded
 from contextkeel.report.readers.requests import WANTED, described, is_conversation
+from contextkeel.traces.folder import is_trace_folder
 
 __all__ = ["Caveats", "Log", "read_logs", "whole_conversations"]
 
@@ -58,6 +70,9 @@ class _Reading:
         yield from chain([first], logs)
 
     def _folder(self, folder: str) -> Iterator[Log]:
+        if is_trace_folder(folder):
+            yield from traces.read(folder, self._caveats)
+            return
         if not (paths := files_in(folder)):
             raise BadLog(f"{folder} holds no .json, .jsonl or .csv file.")
         for path in paths:

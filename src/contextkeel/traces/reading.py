@@ -50,6 +50,15 @@ class TracedTurn(_Request):
     _lineage: stored.Lineage | None = field(default=None, repr=False)
 
     @property
+    def messages(self) -> int | None:
+        """How many its history has, without the system prompt. None for a request that could not be read."""
+        return self._lineage.messages if self._lineage else None
+
+    @property
+    def was_answered(self) -> bool:
+        return self.status < 300 if self.status else any(call.purpose == "fit" for call in self.calls)
+
+    @property
     def view(self) -> TracedCall | None:
         """The last request for the reply. None if nothing could be sent."""
         return next((call for call in reversed(self.calls) if call.purpose in ("reply", "fit")), None)
@@ -69,15 +78,11 @@ def read_trace(folder: str | os.PathLike[str]) -> list[TracedConversation]:
         turns = sorted((turn for file in trace_files(path) for turn in _turns_in(file)), key=lambda turn: turn.time)
     except OSError as error:
         raise StoreError(f"Cannot read the trace {folder}: {error.strerror}.") from None
-    groups = in_conversations([((t.tenant, t.format), t._lineage, _was_answered(t)) for t in turns])
+    groups = in_conversations([((t.tenant, t.format), t._lineage, t.was_answered) for t in turns])
     return [
         TracedConversation(number=number, tenant=turns[places[0]].tenant, turns=[turns[place] for place in places])
         for number, places in enumerate(groups, 1)
     ]
-
-
-def _was_answered(turn: TracedTurn) -> bool:
-    return turn.status < 300 if turn.status else any(call.purpose == "fit" for call in turn.calls)
 
 
 def _turns_in(file: Listed) -> Iterator[TracedTurn]:

@@ -15,6 +15,7 @@ from contextkeel.traces import folder
 from contextkeel.traces.appender import Appender, UnwrittenTurn
 
 MOST_WAITING_BYTES = 256 << 20
+GATHER_S = 0.01  # the request that woke the writer has gone out by then, so the two do not compete for the interpreter
 BRIEF_WAIT_S, LAST_WAIT_S, IDLE_S, WARN_EVERY_S = 0.25, 10, 1, 3600
 
 
@@ -28,7 +29,8 @@ class Writer:
         """Also in a forked child, which has no thread and must leave its parent's work alone."""
         self._changed = threading.Condition()
         self._waiting: deque[tuple[UnwrittenTurn, int]] = deque()
-        self._waiting_bytes, self._put, self._done, self._overdue = 0, 0, 0, 0
+        self._waiting_bytes, self._put, self._done = 0, 0, 0
+        self._gathered, self._awaited, self._overdue = 0, 0, 0  # each is a count of what was put
         self._is_running, self._appender = False, Appender(self.folder)
 
     def put(self, turn: UnwrittenTurn, size: int) -> None:
@@ -43,14 +45,16 @@ class Writer:
                     self._is_running = True
                 self._waiting.append((turn, size))
                 self._waiting_bytes, self._put = self._waiting_bytes + size, self._put + 1
-                self._changed.notify_all()
+                if self._put == self._done + 1:
+                    self._changed.notify_all()
         except (OSError, RuntimeError) as error:  # no thread can be started
             self._lose(turn, error)
 
     def wait(self, timeout_s: float = LAST_WAIT_S) -> None:
         """Until all that has been put so far is in the folder."""
         with self._changed:
-            wanted = self._put
+            wanted = self._awaited = self._put
+            self._changed.notify_all()
             if not self._changed.wait_for(lambda: self._done >= wanted, timeout_s):
                 self._overdue = wanted
 
@@ -83,7 +87,11 @@ class Writer:
 
     def _has_work(self) -> bool:
         with self._changed:
-            self._is_running = bool(self._changed.wait_for(lambda: self._waiting, IDLE_S))
+            if self._done >= self._gathered:
+                self._is_running = bool(self._changed.wait_for(lambda: self._waiting, IDLE_S))
+                if self._is_running:
+                    self._changed.wait_for(lambda: self._awaited > self._done, GATHER_S)
+                self._gathered = self._put
             return self._is_running
 
     def _lose(self, turn: UnwrittenTurn, error: Exception) -> None:

@@ -17,6 +17,11 @@ _POSES_IN_LINE = re.compile(rf"(?im)^(?= )({_LABEL})")
 _NOT_IN_A_NAME = re.compile(r"[^\w .-]")
 _PATH = re.compile(r"(?<![\w./-])[\w.-]{0,60}+(?>(?:/[\w.-]{1,60}+){1,12})")
 _TAG = re.compile(r"(?i)<(?=\s*+/?\s*+record)")
+ENCLOSED = re.compile(
+    r"(?s)<record(?P<seal>(?:-\w{8})?)>\nEarlier turns [^\n]*\n"
+    r"(?P<notes>notes(?P=seal): \(by a model[^\n]*\n(?: [^\n]*\n)*)?.*?</record(?P=seal)>"
+)
+"""Finds a record, and the notes in it, in a view that was sent."""
 
 
 @dataclass(frozen=True)

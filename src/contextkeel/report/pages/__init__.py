@@ -30,6 +30,10 @@ def comparison_page(findings: Json, summary: str, exhibits: list[Json]) -> bytes
     return _page("compare", "What each strategy keeps", {**findings, "summary": summary, "exhibits": exhibits})
 
 
+def trace_page(data: Json) -> bytes:
+    return _page("trace", "What the model saw", data)
+
+
 def _thinned(conversation: Json) -> Json:
     turns = conversation["turns"]
     spent, spent_cached = (accumulate([turn[name] for turn in turns]) for name in ("cost", "cost_cached"))
