@@ -64,7 +64,7 @@ class History:
 
     @property
     def signed(self):
-        return sign_thinking(self.request) if self.format == "anthropic" else self.request
+        return sign_thinking(self.request) if self.format in ("anthropic", "converse") else self.request
 
     def send(self, client, **extra):
         endpoint = {"chat": lambda: client.chat.completions, "anthropic": lambda: client.messages}
@@ -96,7 +96,7 @@ class AgentHistory(History):
 
     def remind(self, text, role):
         if role == "system" and self.dialect.system_role:
-            self.items.append({"role": self.dialect.system_role, "content": text})
+            self.items.append(self.dialect.user(text) | {"role": self.dialect.system_role})
         else:
             self.items[-1:] = self.dialect.with_reminder(self.items[-1], text)
         return self
@@ -155,7 +155,7 @@ class AgentHistory(History):
 
     def sign_since(self, start, view):
         """Sign the reply at `start` as a provider would have that answered `view`."""
-        if self.format == "anthropic":
+        if self.format in ("anthropic", "converse"):
             answered = view | {"messages": [*view["messages"], self.items[start]]}
             self.items[start] = sign_thinking(answered)["messages"][-1]
 

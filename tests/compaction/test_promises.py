@@ -140,8 +140,8 @@ def test_every_view_is_valid_fits_and_keeps_what_it_must(through, format, strate
             last = None
             continue
         if last and way.cuts == cuts:
-            assert view[: len(last)] == last
-        last = view
+            assert history.dialect.as_read(view)[: len(last)] == last
+        last = history.dialect.as_read(view)
 
 
 @every_format

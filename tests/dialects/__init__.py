@@ -2,10 +2,12 @@
 
 from dialects.anthropic import Anthropic
 from dialects.chat import Chat
+from dialects.converse import Converse
 from dialects.responses import Responses
 
 DIALECTS = {
     "chat": Chat(),
     "anthropic": Anthropic(),
     "responses": Responses(),
+    "converse": Converse(),
 }

@@ -74,6 +74,10 @@ class Dialect:
         """The history without a leading system prompt."""
         return [item for n, item in enumerate(request[self.history_field]) if n or item.get("role") != "system"]
 
+    def as_read(self, items):
+        """In the pieces by which a prompt grows."""
+        return items
+
     def last_text(self, message):
         content = message["content"]
         return content if isinstance(content, str) else content[-1]["text"]

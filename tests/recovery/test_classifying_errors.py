@@ -280,3 +280,25 @@ def test_anything_gets_a_kind(status, retry_after, body):
     failure = classify(status, {"retry-after": retry_after}, body)
     assert failure.kind in Kind
     assert failure.retry_after is None or failure.retry_after >= 0
+
+
+@pytest.mark.parametrize(
+    ("status", "name", "message", "kind"),
+    [
+        (400, "ThrottlingException", "Rate exceeded", "rate_limit"),
+        (400, "ServiceQuotaExceededException", "You are above the service quota of your account.", "rate_limit"),
+        (403, "AccessDeniedException", "User: arn:aws:iam::1:role/throttle-test may not do this", "auth"),
+        (400, "ValidationException", "Calling this with on-demand throughput isn’t supported.", "model_unavailable"),
+        (400, "ValidationException", "The guardrail identifier does not exist.", "bad_request"),
+        (400, "ValidationException", "The content field at messages.3 is empty.", "invalid_history"),
+        (200, "modelStreamErrorException", "Model produced an invalid sequence.", "server_error"),
+        (200, "serviceUnavailableException", "Bedrock cannot do this now.", "overloaded"),
+        (200, "throttlingException", "Too many tokens.", "rate_limit"),
+        (200, "validationException", "Input is too long for requested model.", "context_overflow"),
+    ],
+)
+def test_aws_names_its_errors_in_a_header_or_in_a_frame(status, name, message, kind):
+    if status == 200:
+        assert classify(status, {}, {"error": {"type": name, "message": message}}).kind == kind
+    else:
+        assert classify(status, {"X-Amzn-ErrorType": f"{name}:http://aws.test/"}, {"message": message}).kind == kind

@@ -20,12 +20,13 @@ from contextkeel.streaming.relay import Relay
 _MOST_FORMS = 6
 _MOST_FAILURES = 6
 _OF_ONE_CONVERSATION = (FOREIGN_REASONING, VALID_ARGUMENTS)
+_ABOUT_THE_FORM = (Kind.BAD_REQUEST, Kind.INVALID_HISTORY, Kind.AUTH)  # on AWS, streaming needs its own permission
 _LEAST_TIMEOUT_S = 0.01
 _MOST_EVENTS_PER_TOKEN = 8
 _NO_USAGE, _NO_STREAM = "no_stream_usage", "no_stream"
 _STREAM_QUIRKS = {
     _NO_USAGE: re.compile(r"stream.options|include_usage"),
-    _NO_STREAM: re.compile(r"\bstream(?!.options)"),
+    _NO_STREAM: re.compile(r"\bstream(?!.options)|withresponsestream"),
 }
 
 
@@ -68,7 +69,7 @@ class SideCalls:
                     services.side_call_quirks.put(route.target, learned.difference(_OF_ONE_CONVERSATION))
                     services.report_usage(route.target, purpose, outcome.usage, estimate=None)
                     break
-                error = error_text(outcome.body) if outcome.kind in (Kind.BAD_REQUEST, Kind.INVALID_HISTORY) else ""
+                error = error_text(outcome.body) if outcome.kind in _ABOUT_THE_FORM else ""
                 named = [quirk for quirk, words in _STREAM_QUIRKS.items() if words.search(error)][:1]
                 if not (new := {*named, *filter(None, [format.quirk_named_by(error)])} - known - learned):
                     break

@@ -7,16 +7,17 @@ from contextkeel.formats.anthropic.clouds import AnthropicOnBedrock, AnthropicOn
 from contextkeel.formats.anthropic.format import Anthropic
 from contextkeel.formats.base import Format
 from contextkeel.formats.chat.format import Chat
+from contextkeel.formats.converse.format import Converse
 from contextkeel.formats.responses.format import Responses
 from contextkeel.jsonio import Json
 
-FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Anthropic(), Responses())}
+FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Converse(), Anthropic(), Responses())}
 ROUTED = (*FORMATS.values(), AnthropicOnBedrock(), AnthropicOnVertex())
 """With each other way in which a format is served."""
 
 # Ollama and Cohere, Gemini, Bedrock, Vertex, and plain completions.
 _UNSPOKEN_ENDING = re.compile(
-    r"(/chat|/api/generate|:(stream)?generateContent|/converse(-stream)?|/invoke(-with-response-stream)?"
+    r"(/chat|/api/generate|:(stream)?generateContent|/invoke(-with-response-stream)?"
     r"|:(stream)?rawPredict|/completions?|/interactions)/?$",
     re.IGNORECASE,
 )

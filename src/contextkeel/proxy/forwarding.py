@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
-from functools import partial
 
 from aiohttp import ClientSession, web
 
@@ -12,9 +11,10 @@ from contextkeel.formats.reply import error_message
 from contextkeel.keel import Keel
 from contextkeel.proxy.answer import Answer
 from contextkeel.proxy.refusal import Refusal
+from contextkeel.proxy.signed import SignedLink, is_signed
 from contextkeel.proxy.upstream import AiohttpLink, check_not_redirected, unreachable
 from contextkeel.recovery.failure import Kind
-from contextkeel.transport.async_driver import drive
+from contextkeel.transport.async_driver import AsyncLink, drive
 
 
 async def protect(
@@ -26,10 +26,13 @@ async def protect(
 ) -> web.StreamResponse:
     silence_s = max(keel.settings.retry.first_token_s, asked.read_timeout_s or 0)
     response: web.StreamResponse
+
+    def new_link() -> AsyncLink:
+        link = AiohttpLink(session, silence_s, on_accepted=on_accepted)
+        return SignedLink(link, asked) if is_signed(asked.headers) else link
+
     try:
-        async with aclosing(
-            drive(keel.exchange(asked), partial(AiohttpLink, session, silence_s, on_accepted=on_accepted))
-        ) as outputs:
+        async with aclosing(drive(keel.exchange(asked), new_link)) as outputs:
             async for output in outputs:
                 if isinstance(output, bytes):
                     await answer.write(output)

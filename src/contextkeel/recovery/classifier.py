@@ -21,6 +21,7 @@ _INNER_STATUS = re.compile(r"\b(?:code|status|status_code|http_code)=([45]\d\d)\
 _RATE_NUMBERS = re.compile(r"limit:? (\d{1,12})\b(?:.{0,40}?requested:? ~?(\d{1,12}))?")
 _RUNNING_TOTAL = re.compile(r"tokens per min[^|]{0,30}?/ ?limit\W{1,4}(\d{1,12}) ?/ ?(\d{1,12})")
 _TOKEN_CAP_HEADER = re.compile(r"ratelimit-(?:limit-tokens(?:-minute)?|(?:input-)?tokens-limit)$")
+_AWS_THROTTLING = ("ThrottlingException", "ServiceQuotaExceededException")
 _LARGE_FIELD, _SMALLEST_WINDOW, _FEWEST_MESSAGES = 200_000, 256, 4
 _KIND_BY_STATUS = {
     401: Kind.AUTH,
@@ -54,6 +55,8 @@ def classify(status: int | None, headers: Mapping[str, str] | None, body: object
     """`status` is None for a transport error. `body` is text, bytes, parsed JSON or an exception."""
     text = error_text(body)
     lowered = {str(name).lower(): str(value).strip() for name, value in (headers or {}).items()}
+    if lowered.get("x-amzn-errortype", "").startswith(_AWS_THROTTLING):  # which may come with a 400
+        status = 429
     if status is not None and status < 400 and (inner := _INNER_STATUS.search(text)):
         status = int(inner[1])
     if status is not None and status < 400:

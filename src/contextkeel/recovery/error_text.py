@@ -15,6 +15,7 @@ _ECHOES = frozenset({"input", "messages", "prompt", "request", "failed_generatio
 _ECHOES |= {"output", "instructions", "tools", "id", "request_id", "user_id", "previous_errors", "candidates"}
 _NOISE = re.compile(
     r"https?://(?:[^\s#]{0,100}error[\w/-]{0,40}(?=#)|\S+)"  # an anchor in a list of errors names the cause
+    r"|\barn:aws\S+"
     r"|<(style|script).{0,4000}?</\1>|</?[a-z!][^<>]{0,200}>|request[ _-]?id\W{1,4}[\w-]+|[`'\"\\*]",
     re.S,
 )

@@ -108,7 +108,8 @@ OUTAGE = _any_of(  # of a service that checks requests, which is no verdict on t
 )
 UNSUPPORTED = _any_of(r"unsupported|not support|不支持")
 WRONG_FIELD = _any_of(
-    r"(?:unknown|unrecogni[sz]ed)(?: request)? (?:param|argument)|invalid schema for|logit bias|temperature(?!=)"
+    r"(?:unknown|unrecogni[sz]ed)(?: request)? (?:param|argument)|invalid schema for|logit bias|temperature(?!=)",
+    r"guardrail identifier",
 )
 AUTH = _any_of(
     r"(?:invalid|incorrect|missing|expired|wrong|no)\b~(?:api key|access token|credential)|invalid api key",
@@ -122,7 +123,7 @@ NO_MODEL = _any_of(
     r"model\b(?!.{0,12}support)~(?:decommissioned|deprecated|retired|no longer)",
     r"model not (?:found|exist|supported|available)|no endpoints found|model id\b~not supported",
     r"(?:unknown|invalid|incorrect|unsupported|no such|not a valid) model(?! param)",
-    r"model requires more~memory|(?:failed|unable) to load (?:the )?model",
+    r"on demand throughput is not supported|model requires more~memory|(?:failed|unable) to load (?:the )?model",
     r"deployment not found|models/~not found|no models? loaded|模型~(?:不存在|已下线)|不支持的模型|无可用渠道",
 )
 FILTERED = _any_of(
@@ -145,7 +146,7 @@ BAD_HISTORY = _any_of(
     r"roles? must alternate|alternat\w+~(?:user|role)|unexpected role|expected last role|message order|successive",
     r"system message must|(?:first|last) message must|must (?:start|end|begin) with~user|prefill|no user query",
     r"content blocks must~(?:non empty|non whitespace)|must have (?:non empty|either) content",
-    r"content block~(?:blank|empty)|assistant~trailing whitespace|messages~odd number",
+    r"content block~(?:blank|empty)|content field~is empty|assistant~trailing whitespace|messages~odd number",
     r"\bend(?:s|ing)? (?:with|on|in) an? (?:model|assistant)\b|role~must not be empty|交替|角色~顺序",
 )
 SERVER_FAULT = _any_of(r"server error|internal (?:server|error)|api error|bad gateway|unavailable|内部错误|服务异常")
@@ -160,6 +161,8 @@ CAUSES = (RATE, QUOTA, AUTH, FILTERED, OVERLOADED, CRASHED, TOO_MANY_BYTES)
 STATUS_BY_CODE = (  # for errors inside a 200, which the SDKs list by code
     (re.compile(r"\bbilling.error"), 402),
     (re.compile(r"\bnot.found.error"), 404),
+    (re.compile(r"\bmodelstreamerrorexception"), 424),
+    (re.compile(r"\bserviceunavailableexception"), 503),
     (re.compile(r"\b(?:bio.policy|\w+.policy.violation)\b"), 451),
     (re.compile(r"data.residency.mismatch|image.(?:file.)?(?:too.small|too.large|parse.error|not.found)"), 415),
     (re.compile(r"empty.image.file|failed.to.download.image"), 415),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from contextkeel.jsonio import Json, dumps, loads
+from contextkeel.testing import eventstream
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.judging import APIS
 from contextkeel.testing.script import Request
@@ -27,8 +28,11 @@ class Delivery:
 
 def error_response(request: Request, error: Fault, fault: Fault) -> Delivery:
     status, body = _error_body(request, error)
+    named = {}
+    if error.body is None and isinstance(body, dict) and "__type" in body:
+        named = {"x-amzn-errortype": f"{body.pop('__type')}:http://internal.amazon.com/coral/com.amazon.bedrock/"}
     delivery = whole_response(request, status, body, fault)
-    delivery.headers |= {name.lower(): value for name, value in error.headers.items()}
+    delivery.headers |= named | {name.lower(): value for name, value in error.headers.items()}
     return delivery
 
 
@@ -53,7 +57,7 @@ def streamed_response(request: Request, events: list[bytes], fault: Fault) -> De
     if fault.ending == "error":
         events = events[: fault.after_events or 0]
         events.append(api.error_event(_as_object(_error_body(request, fault)[1]), len(events)))
-    if fault.crlf:
+    if fault.crlf and api.STREAM_TYPE != eventstream.CONTENT_TYPE:
         events = [event.replace(b"\n", b"\r\n") for event in events]
     events = _encoded(events, fault)
     position = fault.after_bytes if fault.after_events is None else sum(map(len, events[: fault.after_events]))

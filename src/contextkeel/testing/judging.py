@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from contextkeel.jsonio import Json, dumps, loads
-from contextkeel.testing import anthropic, chat, responses
+from contextkeel.testing import anthropic, chat, converse, responses, signatures
 from contextkeel.testing.counting import Part, parts_of
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.rules import FormatName, Rules
@@ -28,7 +28,7 @@ class Api(Protocol):
     def events(self, turn: BilledReply, rules: Rules) -> Iterator[bytes]: ...
 
 
-APIS: dict[FormatName, Api] = {"chat": chat, "anthropic": anthropic, "responses": responses}
+APIS: dict[FormatName, Api] = {"chat": chat, "anthropic": anthropic, "responses": responses, "converse": converse}
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 
 
@@ -52,6 +52,11 @@ def judge(body: Json, format: FormatName | None = None, **rules: Any) -> Verdict
     return examine(body, format or _guess_format(body), Rules(**rules))
 
 
+def sign_thinking(body: Json) -> Json:
+    """A copy of a recorded or hand-written request, with its thinking signed as the simulator would have."""
+    return converse.sign_reasoning(body) if converse.is_own(body) else signatures.sign_thinking(body)
+
+
 def examine(body: Json, format: FormatName, rules: Rules, model: str | None = None) -> Verdict:
     api = APIS[format]
     for name in ("reasoning", "thinking", "stream_options"):
@@ -64,7 +69,7 @@ def examine(body: Json, format: FormatName, rules: Rules, model: str | None = No
         cause = f"the field {error} is required" if isinstance(error, KeyError) else str(error)
         return Verdict(format=format, problems=[f"Malformed request: {cause}."])
     tokens = total(parts, rules)
-    window = rules.window_of(model or body.get("model", ""))
+    window = rules.window_of(model or body.get("model") or body.get("modelId", ""))
     needed = tokens + cap if rules.cap_counts else tokens
     overflows = window is not None and needed > window and not rules.truncate_silently
     if window is not None and overflows:
@@ -85,6 +90,8 @@ def output_cap(body: Json) -> int:
 def _guess_format(body: Json) -> FormatName:
     if "messages" not in body:
         return "responses"
+    if converse.is_own(body):
+        return "converse"
     blocks = [
         block
         for message in body["messages"] or ()

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from contextkeel.jsonio import Json, loads
+from contextkeel.testing import converse
 from contextkeel.testing.rules import Rules
 from contextkeel.testing.script import Request
 
@@ -36,6 +37,7 @@ def identify(request: Request) -> None:
         request.route = "reply"
     elif request.method == "POST" and path.endswith(("/messages/count_tokens", "/responses/input_tokens")):
         request.route = "count"
+    converse.identify(request, path)
 
 
 def missing_fields(request: Request) -> list[str]:

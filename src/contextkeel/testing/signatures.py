@@ -38,7 +38,6 @@ def sign_reply(body: Json, thinking: str) -> str:
 
 
 def sign_thinking(body: Json) -> Json:
-    """A copy of a recorded or hand-written request, with its thinking signed as the simulator would have."""
     signed: Json = loads(dumps(body))
     for _, block, signature in due_signatures(signed):
         block[SIGNED_FIELD[block["type"]]] = signature

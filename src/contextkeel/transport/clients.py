@@ -143,7 +143,7 @@ class _SyncClient(ProtectedClient):
         if respond.body is not None:
             outputs.close()
             return self._response(respond, request, began, None)
-        response = self._response(respond, request, began, _mixed(_SyncEvents, library.SyncByteStream)(outputs, driver))
+        response = self._response(respond, request, began, _mixed(SyncEvents, library.SyncByteStream)(outputs, driver))
         if not stream:
             response.read()
         return response
@@ -189,8 +189,8 @@ class _AsyncClient(ProtectedClient):
         await self.aclose()
 
 
-class _SyncEvents:
-    def __init__(self, outputs: Generator[bytes, None, None], driver: Driver) -> None:
+class SyncEvents:
+    def __init__(self, outputs: Generator[Any, None, None], driver: Driver) -> None:
         self._outputs, self._driver = outputs, driver
 
     def __iter__(self) -> Iterator[bytes]:

@@ -39,6 +39,7 @@ _SDKS = (
     _Sdk("anthropic", "stainless", "aws.bedrock", "AnthropicBedrock", "AnthropicBedrock"),
     _Sdk("anthropic", "stainless", "gcp.vertex_ai", "AnthropicVertex", "AnthropicVertex"),
     _Sdk("anthropic", "stainless", "anthropic", "Anthropic"),
+    _Sdk("botocore", "boto", "aws.bedrock", "boto3's bedrock-runtime"),
 )
 
 
