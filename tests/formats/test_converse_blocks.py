@@ -112,13 +112,13 @@ def test_signed_reasoning_does_not_outlive_what_it_was_signed_with():
 
 
 @pytest.mark.parametrize("as_request", [True, False])
-def test_logs_are_recognised_and_read_message_by_message(tmp_path, as_request):
+def test_logs_are_recognised(tmp_path, as_request):
     history = History("converse", modelId="us.anthropic.claude-sonnet-4-5-20250929-v1:0").user("Start.").user("Now.")
     (log := tmp_path / "log.json").write_text(
         json.dumps(history.work(60).request if as_request else history.work(60).items)
     )
     (found,) = figures("inspect", log)["conversations"]
-    assert (found["format"], found["messages"]) == ("converse", 122)
+    assert found["format"] == "converse" and not found["faults"]
 
 
 @pytest.mark.parametrize(

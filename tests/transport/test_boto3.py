@@ -1,5 +1,6 @@
 """A wrapped boto3 client of Bedrock, over real sockets unless a test says otherwise."""
 
+import base64
 import hashlib
 import hmac
 import json
@@ -275,6 +276,21 @@ def test_a_model_that_wants_results_alone_gets_them_so(bare, provider):
     for _ in range(2):
         ask(client, request)
     assert [sent.status for sent in provider.requests][-3:] == [400, 200, 200]
+
+
+@both_ways
+def test_a_durable_run_reasons_calls_a_tool_and_shows_the_model_its_files(bare, provider, stream, tmp_path):
+    def scan(page: int) -> list:
+        return [f"Page {page}.", b"\x89PNG\r\n\x1a\n\xff", b"%PDF-\xff"]
+
+    provider.replies = [Reply(calls=[Call("scan", {"page": 1}), Call("scan", {"page": 2})]), "Both are blank."]
+    thinking = {"thinking": {"type": "enabled", "budget_tokens": 1024}}
+    task = {"model": CLAUDE, "system": "Be brief.", "prompt": "Scan.", "additionalModelRequestFields": thinking}
+    with keel(store=tmp_path / "runs.db").run("scanning", tools=[scan]) as run:
+        list(run.stream(bare, **task)) if stream else run.complete(bare, **task)
+        assert run.answer == "Both are blank."
+    assert [sent.stream for sent in provider.requests] == [stream] * 2 and not provider.refused
+    assert provider.requests[-1].raw.count(base64.b64encode(b"%PDF-\xff")) == 2
 
 
 def test_other_operations_keep_botocores_retries_and_invoke_model_warns_once(caplog):

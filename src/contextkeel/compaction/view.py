@@ -60,7 +60,7 @@ class View:
 
     def with_history(self, history: list[Json]) -> Json:
         conversation, format = self.conversation, self.conversation.format
-        request = format.with_history(conversation.request, history)
+        request = format.with_view(conversation.request, history)
         return format.with_one_more_tool(request, schema_for(format, self.recall_tool)) if self.recall_tool else request
 
     def add(self, messages: list[Json]) -> None:

@@ -99,7 +99,7 @@ class Preparer:
         fitted = yield from otel.of_fitting(self._services.fitter.fit(conversation, limits, self._ask))
         request, counts = fitted.request, fitted.counts
         if rounds := self.recall_rounds:
-            request = self._format.with_history(request, [*self._format.history(request), *rounds])
+            request = self._format.with_view(request, [*self._format.history(request), *rounds])
             added = sum(conversation.stats_of(message).tokens for message in rounds)
             counts = counts._replace(total=counts.total + added, new=counts.new + added)
         self._is_sent = True

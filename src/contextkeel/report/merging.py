@@ -44,7 +44,7 @@ def _merge(log: Log, waiting: list[_Waiting]) -> None:
     messages = log.messages
     for place in range(max(0, len(waiting) - _INTERLEAVED), len(waiting)):
         other, its_messages = waiting[place]
-        if _may_merge(log, other, len(messages) == len(its_messages)) and _start_alike(messages, its_messages):
+        if _may_merge(log, other, len(messages) == len(its_messages)) and _start_alike(log, messages, its_messages):
             del waiting[place]
             turns = {turn.sent: turn for turn in (*other.logged, *log.logged)}
             log, messages = max((log, messages), (other, its_messages), key=lambda each: len(each[1]))
@@ -63,10 +63,10 @@ def _may_merge(log: Log, other: Log, is_as_long: bool) -> bool:
     return log.model == other.model and (not is_as_long or other.earlier_requests > 0)
 
 
-def _start_alike(one: list[Json], other: list[Json]) -> bool:
+def _start_alike(log: Log, one: list[Json], other: list[Json]) -> bool:
     """The shorter is the start of the longer. Backwards, since conversations differ least at their start."""
     return all(
-        one[index] == other[index] or parts.unmarked(one[index]) == parts.unmarked(other[index])
+        one[index] == other[index] or log.format.unmarked(one[index]) == log.format.unmarked(other[index])
         for index in reversed(range(min(len(one), len(other))))
     )
 

@@ -39,6 +39,10 @@ class History(Options):
     def with_history(self, request: Json, history: list[Json]) -> Json:
         return {**request, self.history_field: history}
 
+    def with_view(self, request: Json, history: list[Json]) -> Json:
+        """Like `with_history`, for one that we have put together and that must be made fit to send."""
+        return self.with_history(request, history)
+
     def leaves_calls_open(self, request: Json) -> bool:
         """Whether results may come much later than their calls, or more than once."""
         return False

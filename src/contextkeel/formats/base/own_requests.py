@@ -90,7 +90,7 @@ class OwnRequests(History):
     def continued(self, request: Json, text: str, instruction: str) -> Json:
         """`request`, followed by what the model has said so far and a message from the user."""
         said = [self.assistant_message(text)] if text else []
-        return self.with_history(request, [*self.history(request), *said, self.user_message(instruction)])
+        return self.with_view(request, [*self.history(request), *said, self.user_message(instruction)])
 
     def assistant_message(self, text: str) -> Json:
         return {"role": "assistant", "content": text}

@@ -1,5 +1,6 @@
 """Amazon Bedrock's Converse and ConverseStream, and the requests that we make in it ourselves."""
 
+import re
 from collections.abc import Collection
 
 from contextkeel.formats.base import Format
@@ -10,6 +11,7 @@ from contextkeel.formats.converse.history import ConverseHistory
 from contextkeel.formats.converse.options import MODELS_OWN, ConverseOptions, section, without_in
 from contextkeel.formats.converse.replies import ConverseReplies
 from contextkeel.formats.converse.sdk_calls import ConverseSdkCalls
+from contextkeel.formats.files import EncodedFile
 from contextkeel.jsonio import Json, without
 
 # They say whose call it is and who pays, and an IAM policy may demand the guardrail.
@@ -24,8 +26,21 @@ class Converse(ConverseAddressing, ConverseSdkCalls, ConverseHistory, ConverseOp
     def assistant_message(self, text: str) -> Json:
         return {"role": "assistant", "content": [{"text": text}]}
 
+    def file_part(self, file: EncodedFile, name: str = "File") -> Json:
+        part = {"format": file.media_type.partition("/")[2], "source": {"bytes": file.base64}}
+        return {"image": part} if file.is_image else {"document": {**part, "name": name}}
+
+    def join_with_files(self, results: list[Json], files: list[list[EncodedFile]]) -> list[Json]:
+        """No two documents of a request may share a name."""
+        joined = []
+        for result, own in zip((each["toolResult"] for each in results), files, strict=True):
+            call = re.sub("[^A-Za-z0-9]", "-", result["toolUseId"])
+            attached = [self.file_part(file, f"File {number} of {call}") for number, file in enumerate(own, 1)]
+            joined.append({"toolResult": {**result, "content": [*result["content"], *attached]}})
+        return self.join_results(joined)
+
     def new_request(self, model: str, system: str | None, history: list[Json], options: Json) -> Json:
-        request = self.with_history({"modelId": model}, [{**each, "content": blocks_of(each)} for each in history])
+        request = self.with_view({"modelId": model}, [{**each, "content": blocks_of(each)} for each in history])
         return {**(self.with_system(request, system) if system else request), **options}
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
@@ -36,7 +51,7 @@ class Converse(ConverseAddressing, ConverseSdkCalls, ConverseHistory, ConverseOp
             notes = without_in(notes, "toolConfig", "toolChoice")
         if "output_config" in section(notes, MODELS_OWN):
             notes[MODELS_OWN] = without_in(notes[MODELS_OWN], "output_config", "format")
-        return self.with_output_cap(self.with_history(notes, history), output_tokens + self.thinking_budget(request))
+        return self.with_output_cap(self.with_view(notes, history), output_tokens + self.thinking_budget(request))
 
     def loses_reasoning(self, request: Json, message: Json) -> bool:
         return self.read(message).bound
@@ -52,4 +67,4 @@ class Converse(ConverseAddressing, ConverseSdkCalls, ConverseHistory, ConverseOp
         return model_quirks.quirk_named_by(error)
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
-        return model_quirks.adapted(request, quirks, self.with_history)
+        return model_quirks.adapted(request, quirks, self.with_view)

@@ -23,9 +23,9 @@ class ConverseHistory(History):
     def owns(self, message: Json) -> bool:
         return blocks.has_own_blocks(message)
 
-    def with_history(self, request: Json, history: list[Json]) -> Json:
+    def with_view(self, request: Json, history: list[Json]) -> Json:
         first = next((i for i, m in enumerate(history) if m.get("role") != "system" or _tool_changes(m)), len(history))
-        return super().with_history(request, [*history[:first], *_alternating(in_legal_order(history[first:]))])
+        return self.with_history(request, [*history[:first], *_alternating(in_legal_order(history[first:]))])
 
     def system_text(self, request: Json) -> str:
         return blocks.read_blocks(blocks_of(request, "system"), Entry(role="system"))

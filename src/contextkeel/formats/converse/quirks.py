@@ -33,8 +33,8 @@ def quirk_named_by(error: str) -> str | None:
     return next((quirk for quirk, words in _QUIRK_BY_WORDING.items() if re.search(words, error)), None)
 
 
-def adapted(request: Json, quirks: Collection[str], with_history: Callable[[Json, list[Json]], Json]) -> Json:
-    """`with_history` makes the roles alternate."""
+def adapted(request: Json, quirks: Collection[str], with_view: Callable[[Json, list[Json]], Json]) -> Json:
+    """`with_view` makes the roles alternate."""
     if {FOREIGN_REASONING, _OTHER_MAKER, *OF_SERVERS}.isdisjoint(quirks):
         return request
     if _OTHER_MAKER in quirks:
@@ -43,7 +43,7 @@ def adapted(request: Json, quirks: Collection[str], with_history: Callable[[Json
         request = _without_reasoning(request)
     if _NO_STATUS in quirks:
         request = _with_each_block(request, _without_status)
-    request = with_history(request, request["messages"])
+    request = with_view(request, request["messages"])
     if _RESULTS_ALONE in quirks:
         request = {**request, "messages": [each for message in request["messages"] for each in _results_alone(message)]}
     return request
