@@ -90,8 +90,17 @@ OUR_OWN_KEYS = {
     "exchange": {"model"},  # an event's
     "compaction": {"system", "messages", "file", "summary", "type"},  # sources of tokens, a strategy, JSON Schema
     "profiles": {"data", "id", "name", "model"},  # servers' lists of models
-    "recovery": {"model", "context", "bytes", "token", "input", "output", "part"},  # words in an error's text
-    "transport": {"stream"},  # an option of httpx
+    "recovery": {
+        "model",
+        "context",
+        "bytes",
+        "token",
+        "input",
+        "output",
+        "part",
+        "x-amzn-errortype",
+    },  # words in errors
+    "transport": {"stream", "context", "url"},  # options of httpx and botocore
 }
 
 

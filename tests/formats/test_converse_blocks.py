@@ -5,7 +5,7 @@ import copy
 import json
 
 import pytest
-from cli.commands import figures
+from cli.commands import figures, run
 from dialects.converse import in_front_of
 from histories import History, filler, text_of
 
@@ -118,7 +118,8 @@ def test_logs_are_recognised(tmp_path, as_request):
         json.dumps(history.work(60).request if as_request else history.work(60).items)
     )
     (found,) = figures("inspect", log)["conversations"]
-    assert found["format"] == "converse" and not found["faults"]
+    assert found["format"] == "converse"
+    assert "record" in run("compare", log, "--budget", 3000).out
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextkeel.effects import Head, Send
 from contextkeel.exchange.reading import LARGEST_ERROR_BYTES
 from contextkeel.exchange.request import ClientRequest
+from contextkeel.formats import FORMATS
 from contextkeel.jsonio import dumps
 from contextkeel.transport.async_driver import AsyncLink
 
@@ -14,7 +15,7 @@ _REMEDY = (
 )
 _MUST_CHANGE = f"This request is signed with SigV4, but has to be changed before it can be sent. {_REMEDY}"
 _WAS_REFUSED = f"The upstream refused this request's SigV4 signature, which covers the host it was sent to. {_REMEDY}"
-_EXCEPTION = "AccessDeniedException"
+_AWS = FORMATS["converse"]
 
 
 def is_signed(headers: Mapping[str, str]) -> bool:
@@ -47,13 +48,9 @@ class SignedLink:
 
     def _refusal(self, message: str) -> Head:
         """In AWS's shape and in the format's own, since either kind of SDK may have signed."""
-        body = {
-            **self._asked.format.error_body(403, "signed_request", message),
-            "message": message,
-            "__type": _EXCEPTION,
-        }
-        self._unread = [dumps(body)]
-        return Head(403, [("content-type", "application/json"), ("x-amzn-errortype", _EXCEPTION)])
+        own, aws = (format.error_body(403, "signed_request", message) for format in (self._asked.format, _AWS))
+        self._unread = [dumps(own | aws)]
+        return Head(403, [("content-type", "application/json"), *_AWS.error_headers(aws).items()])
 
     async def read(self) -> bytes:
         if self._unread is None:

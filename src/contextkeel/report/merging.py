@@ -5,7 +5,6 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from contextkeel.formats import parts
 from contextkeel.formats.unlabelled import why_unreadable
 from contextkeel.jsonio import Json, dumps
 from contextkeel.report.log import Caveats, Log
