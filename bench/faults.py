@@ -19,7 +19,7 @@ from contextkeel.testing import Call, Fault, Provider, Reply
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from dialects import DIALECTS
 
-OVERFLOW = re.compile("too long|context (length|window)")
+OVERFLOW = re.compile("too long|input token count|context (length|window)")
 WINDOWS = {"main": 4000, "spare": 3000}
 
 

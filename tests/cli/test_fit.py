@@ -71,7 +71,7 @@ def test_no_command_writes_over_its_log(tmp_path, command, option):
     [
         "fit --budget 0",
         "fit --strategy best",
-        "fit --format gemini",
+        "fit --format cohere",
         "inspect --window -1",
         "inspect --price 3",
         "inspect --price nan,1",

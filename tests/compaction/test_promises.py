@@ -193,7 +193,7 @@ class Session:
             self.history.fields["thinking"] = {"type": "adaptive"}
         self.version, self.turn, self.result = 0, 1, ""
         self.history.ask(task_of(1), injected(guidance_of(0)), place)
-        self.environment = ENVIRONMENT if opens_with == "environment" else ""
+        self.environment = ENVIRONMENT if opens_with == "environment" and self.history.dialect.system_role else ""
         if self.environment:
             self.history.remind(self.environment, "system")
         elif opens_with == "effort":

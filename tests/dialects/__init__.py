@@ -3,6 +3,7 @@
 from dialects.anthropic import Anthropic
 from dialects.chat import Chat
 from dialects.converse import Converse
+from dialects.gemini import Gemini
 from dialects.responses import Responses
 
 DIALECTS = {
@@ -10,4 +11,5 @@ DIALECTS = {
     "anthropic": Anthropic(),
     "responses": Responses(),
     "converse": Converse(),
+    "gemini": Gemini(),
 }

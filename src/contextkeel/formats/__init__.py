@@ -8,14 +8,17 @@ from contextkeel.formats.anthropic.format import Anthropic
 from contextkeel.formats.base import Format
 from contextkeel.formats.chat.format import Chat
 from contextkeel.formats.converse.format import Converse
+from contextkeel.formats.gemini.format import Gemini
 from contextkeel.formats.responses.format import Responses
 from contextkeel.jsonio import Json
 
-FORMATS: dict[str, Format] = {format.name: format for format in (Chat(), Converse(), Anthropic(), Responses())}
+FORMATS: dict[str, Format] = {
+    format.name: format for format in (Chat(), Converse(), Anthropic(), Responses(), Gemini())
+}
 ROUTED = (*FORMATS.values(), AnthropicOnBedrock(), AnthropicOnVertex())
 """With each other way in which a format is served."""
 
-# Ollama and Cohere, Gemini, Bedrock, Vertex, and plain completions.
+# Ollama and Cohere, Google's Code Assist, Bedrock, Vertex, and plain completions.
 _UNSPOKEN_ENDING = re.compile(
     r"(/chat|/api/generate|:(stream)?generateContent|/invoke(-with-response-stream)?"
     r"|:(stream)?rawPredict|/completions?|/interactions)/?$",
@@ -33,7 +36,9 @@ __all__ = ["FORMATS", "ROUTED", "Format", "format_at", "format_of", "unspoken_en
 def format_of(request: Json, name: str | None = None) -> Format:
     """The format of that name, or else the one that `request` looks like."""
     if not isinstance(request, dict):
-        raise InvalidRequest(f"a request must be a dict with 'messages' or 'input', not {type(request).__name__}")
+        raise InvalidRequest(
+            f"a request must be a dict with 'messages', 'input' or 'contents', not {type(request).__name__}"
+        )
     if name is None:  # plain user and assistant text is valid in several formats, and so is a Chat view of it
         return next((format for format in FORMATS.values() if format.looks_like(request)), FORMATS["chat"])
     if name not in FORMATS:

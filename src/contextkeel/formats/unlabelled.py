@@ -10,7 +10,7 @@ from contextkeel.formats.reply import MISSHAPEN
 from contextkeel.jsonio import Json
 
 HISTORY_FIELDS = {format.history_field for format in FORMATS.values()}
-KNOWN_ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function"})
+KNOWN_ROLES = frozenset({"system", "developer", "user", "assistant", "tool", "function", "model"})
 _MESSAGE_FIELDS = {"role", "call_id"}  # a call may have an "input" too
 
 

@@ -130,11 +130,12 @@ class Proxy:
             read_timeout_s=headers.long_timeout_s(given),
             tenant=tenant,
         )
+        whole = format.request_in(url, parsed)
         with (
-            answer.as_events(self._config.keep_alive_s) if format.streams(parsed) else nullcontext(),
+            answer.as_events(self._config.keep_alive_s) if format.streams(whole) else nullcontext(),
             self._activity.watching(asked) if self._activity else nullcontext() as on_accepted,
         ):
-            return await protect(self._keel(format.model(parsed)), asked, self._session, answer, on_accepted)
+            return await protect(self._keel(format.model(whole)), asked, self._session, answer, on_accepted)
 
     def _note_event(self, event: Event) -> None:
         self._metrics.note_event(event)

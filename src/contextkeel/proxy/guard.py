@@ -9,7 +9,7 @@ from contextkeel.proxy.config import is_loopback
 from contextkeel.proxy.refusal import Refusal
 
 TOKEN_HEADER = "x-contextkeel-token"
-_TOKEN_CARRIERS = (TOKEN_HEADER, "authorization", "x-api-key", "api-key")
+_TOKEN_CARRIERS = (TOKEN_HEADER, "authorization", "x-api-key", "api-key", "x-goog-api-key")
 _PORT = re.compile(r":\d+$")
 _PARENT_FOLDER = re.compile(r"[/\\]\.\.([/\\;]|$)")
 

@@ -44,7 +44,8 @@ class Shadow:
     def _outcome(self, asked: ClientRequest, encoding: str) -> Event | None:
         model = ""
         try:
-            request = bodies.parse(bodies.decompressed(asked.body, encoding, self._limit_bytes))
+            body = bodies.parse(bodies.decompressed(asked.body, encoding, self._limit_bytes))
+            request = asked.format.request_in(asked.url, body)
             keel = self._keel_for(model := asked.format.model(request))
             with keel.scope(tenant=f"{credential_hash(asked.url, asked.headers)} {asked.tenant}"):
                 fitted = keel.fit(request, format=asked.format.name)

@@ -32,11 +32,12 @@ class BaseUrl:
 
     def joined(self, target: URL, format: Format) -> str:
         """OpenAI's base URLs hold their version anywhere, as in /v1beta/openai. Anthropic's clients add their own."""
-        path = target.raw_path
-        if (self._ends_in_version if format.clients_add_version else self._has_version) and f"{path}/".startswith(
-            "/v1/"
-        ):
-            path = path.removeprefix("/v1")
+        path, first = target.raw_path, target.raw_path[1:].partition("/")[0]
+        if format.clients_add_version:
+            is_repeated = self._ends_in_version and bool(_VERSION.fullmatch(first))
+        else:
+            is_repeated = self._has_version and first == "v1"
+        path = path.removeprefix(f"/{first}") if is_repeated else path
         query = "&".join(filter(None, (self._query, target.raw_query_string)))
         return f"{self._start}{path}?{query}" if query else self._start + path
 

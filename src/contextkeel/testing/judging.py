@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from contextkeel.jsonio import Json, dumps, loads
-from contextkeel.testing import anthropic, chat, converse, responses, signatures
+from contextkeel.testing import anthropic, chat, converse, gemini, responses, signatures
 from contextkeel.testing.counting import Part, parts_of
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.rules import FormatName, Rules
@@ -28,7 +28,14 @@ class Api(Protocol):
     def events(self, turn: BilledReply, rules: Rules) -> Iterator[bytes]: ...
 
 
-APIS: dict[FormatName, Api] = {"chat": chat, "anthropic": anthropic, "responses": responses, "converse": converse}
+APIS: dict[FormatName, Api] = {
+    "chat": chat,
+    "anthropic": anthropic,
+    "responses": responses,
+    "converse": converse,
+    "gemini": gemini,
+}
+_WINDOW_IS_FOR_INPUT = ("gemini",)
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 
 
@@ -63,14 +70,17 @@ def examine(body: Json, format: FormatName, rules: Rules, model: str | None = No
         if not isinstance(body.get(name), dict | None):
             return Verdict(format=format, problems=[f"Invalid type for '{name}': expected an object."])
     try:
-        problems, countable = list(api.problems(body, rules)), api.countable(body)
+        problems, countable = (
+            list(api.problems({**body, "model": model} if model else body, rules)),
+            api.countable(body),
+        )
         parts, cap = parts_of(countable), output_cap(countable)
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
         cause = f"the field {error} is required" if isinstance(error, KeyError) else str(error)
         return Verdict(format=format, problems=[f"Malformed request: {cause}."])
     tokens = total(parts, rules)
     window = rules.window_of(model or body.get("model") or body.get("modelId", ""))
-    needed = tokens + cap if rules.cap_counts else tokens
+    needed = tokens + cap if rules.cap_counts and format not in _WINDOW_IS_FOR_INPUT else tokens
     overflows = window is not None and needed > window and not rules.truncate_silently
     if window is not None and overflows:
         problems.append(api.overflow_message(window, tokens, cap))
@@ -88,6 +98,8 @@ def output_cap(body: Json) -> int:
 
 
 def _guess_format(body: Json) -> FormatName:
+    if "contents" in body:
+        return "gemini"
     if "messages" not in body:
         return "responses"
     if converse.is_own(body):

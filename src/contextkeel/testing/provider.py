@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import httpx2
 
 from contextkeel.jsonio import Json, dumps, loads
-from contextkeel.testing import routes, server
+from contextkeel.testing import gemini, routes, server
 from contextkeel.testing.billing import PromptCache, tokens_after_truncation
 from contextkeel.testing.counting import count_texts
 from contextkeel.testing.delivery import Delivery, error_response, streamed_response, whole_response
@@ -129,7 +129,7 @@ class Provider(Rules):
 
     def _refusal_at_the_door(self, request: Request) -> Fault | None:
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        keys = (bearer, request.headers.get("x-api-key"), request.headers.get("api-key"))
+        keys = (bearer, request.headers.get("x-api-key"), request.headers.get("api-key"), *gemini.keys_in(request))
         if self.api_key is not None and self.api_key not in keys:
             return Fault.auth()
         if self.max_bytes is not None and len(request.raw) > self.max_bytes:
@@ -207,6 +207,8 @@ class Provider(Rules):
         return verdict.tokens
 
     def _metadata(self, request: Request) -> Json:
+        if request.route == "count" and request.format == "gemini":
+            return {"totalTokens": request.tokens}
         if request.route == "count":
             kind = {"object": "response.input_tokens"} if request.format == "responses" else {}
             return {**kind, "input_tokens": request.tokens}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from contextkeel.jsonio import Json, loads
-from contextkeel.testing import converse
+from contextkeel.testing import converse, gemini
 from contextkeel.testing.rules import Rules
 from contextkeel.testing.script import Request
 
@@ -38,6 +38,7 @@ def identify(request: Request) -> None:
     elif request.method == "POST" and path.endswith(("/messages/count_tokens", "/responses/input_tokens")):
         request.route = "count"
     converse.identify(request, path)
+    gemini.identify(request, path)
 
 
 def missing_fields(request: Request) -> list[str]:
@@ -55,7 +56,9 @@ def model_list(request: Request, names: list[str], rules: Rules, window_field: s
             model = {"id": name, "object": "model", "created": 1700000000, "owned_by": "simulator"}
         return model | ({window_field: rules.window_of(name)} if window_field else {})
 
+    listed = list(dict.fromkeys([*(rules.window if isinstance(rules.window, Mapping) else ()), *names]))
+    if request.format == "gemini":
+        return gemini.model_list(listed, request.model, rules, bool(window_field))
     if request.model:
         return describe(request.model)
-    listed = dict.fromkeys([*(rules.window if isinstance(rules.window, Mapping) else ()), *names])
     return {"object": "list", "data": [describe(name) for name in listed], "has_more": False}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-FormatName = Literal["chat", "anthropic", "responses", "converse"]
+FormatName = Literal["chat", "anthropic", "responses", "converse", "gemini"]
 
 
 @dataclass(kw_only=True, eq=False)

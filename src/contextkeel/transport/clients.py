@@ -28,13 +28,13 @@ _TIMEOUT_S = 600
 _given_up: ContextVar[tuple[int, Exception] | None] = ContextVar("given_up", default=None)
 
 
-def protected_client(binding: Binding, inner: Any, *, is_async: bool) -> Any:
+def protected_client(binding: Binding, inner: Any, *, is_async: bool, closes_inner: bool = False) -> Any:
     """A client of the same library as `inner`. Without one it makes its own, in the library that its caller uses."""
     library = import_module("httpx2") if inner is None else _library_of(inner)
     ours, theirs = (_AsyncClient, library.AsyncClient) if is_async else (_SyncClient, library.Client)
     if inner is not None and not isinstance(inner, theirs):
         raise SettingsError("http_client takes a sync client, and async_http_client an async one, of httpx2 or httpx")
-    return _mixed(ours, theirs)(library, binding, inner)
+    return _mixed(ours, theirs)(library, binding, inner, closes_inner)
 
 
 def _library_of(*values: object) -> ModuleType:
@@ -51,9 +51,9 @@ def _mixed(ours: type, theirs: type) -> Any:
 class ProtectedClient:
     _kind: str
 
-    def __init__(self, library: ModuleType, binding: Binding, inner: Any) -> None:
+    def __init__(self, library: ModuleType, binding: Binding, inner: Any, closes_inner: bool) -> None:
         self.binding, self._inner = binding, inner
-        self._own_senders: dict[ModuleType, Any] = {}
+        self._own_senders: dict[ModuleType, Any] = {library: inner} if closes_inner else {}
         options = {"timeout": inner.timeout, "base_url": inner.base_url} if inner else {}
         options |= {"transport": library.MockTransport(None), "trust_env": False}  # never used, and quick to make
         super().__init__(**options)

@@ -1,0 +1,117 @@
+"""A Gemini stream: chunks of parts. It has no end marker, and is whole if it closes after a finish reason."""
+
+import re
+from collections.abc import Iterable
+
+from contextkeel.formats.gemini.contents import is_spoken
+from contextkeel.formats.gemini.fields import only
+from contextkeel.formats.gemini.replies import is_blocked, parts_of, summed, with_parts
+from contextkeel.formats.sse import Sse
+from contextkeel.formats.stream import EventKind, Splice, StreamEvent, StreamParser
+from contextkeel.jsonio import Json, dumps
+
+_BARE_ERROR = re.compile(rb'\s*\{\s*"error"')
+
+
+class GeminiSse(Sse):
+    """Google ends a failed stream with plain JSON, and its SDKs take even a comment for that."""
+
+    keep_alive = b""
+
+    @staticmethod
+    def data_of(frame: bytes) -> bytes:
+        if frame[:6] == b"data: " and b"\n" not in frame:
+            return frame[6:]
+        return frame if _BARE_ERROR.match(frame) else Sse.data_of(frame)
+
+    @classmethod
+    def joined(cls, frames: Iterable[bytes]) -> bytes:
+        """The JavaScript SDK raises only on what is left over after the last event."""
+        kept = list(filter(None, frames))
+        data = super().joined(kept)
+        return data[:-1] if kept and b'\n\n{"error"' in kept[-1] else data
+
+
+def error_frame(body: Json) -> bytes:
+    """As an event for most clients, and once more as plain JSON for Google's JavaScript SDK."""
+    return b"data: %b\n\n%b" % (dumps(body), dumps(body))
+
+
+class GeminiParser(StreamParser):
+    framing = GeminiSse
+
+    def __init__(self) -> None:
+        self._chunks: list[Json] = []
+        self._finished: dict[object, bool] = {}  # by candidate
+
+    def read(self, raw: bytes) -> StreamEvent:
+        event = super().read(raw)
+        return StreamEvent(EventKind.PING, b"") if event.kind is EventKind.PING else event
+
+    def is_end_marker(self, raw: bytes) -> bool:
+        self.read(raw)
+        return self.missing_end() is not None
+
+    def read_event(self, event: Json, raw: bytes) -> StreamEvent:
+        if event.get("error"):
+            return StreamEvent(EventKind.ERROR, raw)
+        read = [self._read_candidate(candidate, raw) for candidate in event.get("candidates") or ()]
+        self._chunks.append(event)
+        if len(read) == 1:
+            return read[0]
+        if is_blocked(event):
+            self._finished[0] = True
+            return StreamEvent(EventKind.STOP, raw)
+        has_call = any(each.kind is EventKind.CALL for each in read)
+        return StreamEvent(EventKind.CALL if has_call else EventKind.OPAQUE if read else EventKind.FRAME, raw)
+
+    def _read_candidate(self, candidate: Json, raw: bytes) -> StreamEvent:
+        index, has_reason = candidate.get("index") or 0, bool(candidate.get("finishReason"))
+        self._finished[index] = has_reason or self._finished.get(index, False)
+        text = thought = ""
+        has_call = has_more = False
+        for part in (candidate.get("content") or {}).get("parts") or ():
+            if "text" not in part:
+                has_call |= "functionCall" in part
+                has_more |= not part.keys() <= {"thought", "thoughtSignature"}
+            elif part.get("thought"):
+                thought += part["text"]
+            else:
+                text += part["text"]
+        if has_call or has_reason:
+            return StreamEvent(EventKind.CALL if has_call else EventKind.STOP, raw, text)
+        if has_more:
+            return StreamEvent(EventKind.OPAQUE, raw, text)
+        return StreamEvent(
+            EventKind.TEXT if text else EventKind.THOUGHT if thought else EventKind.FRAME, raw, text or thought
+        )
+
+    def missing_end(self) -> bytes | None:
+        return b"" if self._finished and all(self._finished.values()) else None
+
+    def body(self) -> Json:
+        return summed(self._chunks)
+
+
+class GeminiSplice(Splice):
+    thoughts_are_signed = False  # they are summaries, and the signature comes on a later part
+
+    def __init__(self, delivered: list[Json], request: Json) -> None:
+        self._identity = only(delivered[-1], "responseId", "createTime")
+
+    def resume(self, event: Json, text: str) -> Json:
+        parts = parts_of(event["candidates"][0])
+        carrier = next((part for part in parts if is_spoken(part) and part["text"]), None)
+        carrier = carrier or next(part for part in parts if part.get("text"))
+        kept = [
+            {**part, "text": text} if part is carrier else part
+            for part in parts
+            if part is carrier or not part.get("text")
+        ]
+        return self.rewrite(with_parts(event, kept))
+
+    def follow(self, block: int | None) -> None:
+        """Chunks name no block."""
+
+    def rewrite(self, event: Json) -> Json:
+        return {**event, **self._identity}
