@@ -8,6 +8,7 @@ from histories import History
 
 from contextkeel import Keel
 from contextkeel.traces import read_trace
+from contextkeel.traces.writer import writer_for
 
 URL = "https://provider.test/v1/chat/completions"
 
@@ -23,6 +24,11 @@ def sent_in(folder):
 
 def size_of(folder):
     return sum(file.stat().st_size for file in folder.iterdir())
+
+
+def as_a_new_process(folder):
+    """The folder's writer loses all that it had in memory."""
+    writer_for(folder).forget("nobody")
 
 
 def noise(size, seed):

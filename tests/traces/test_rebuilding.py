@@ -12,12 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from proxy.serving import Process
 from recovery.talking import Talk, chat_history
-from traces.scenes import ask, noise, poster, sent_in, size_of, traced, turns_in
+from traces.scenes import as_a_new_process, ask, noise, poster, sent_in, size_of, traced, turns_in
 
 from contextkeel import CannotFit, Fallback, Notes, StoreError
 from contextkeel.testing import Call, Fault, Reply
 from contextkeel.traces import read_trace
-from contextkeel.traces.writer import writer_for
 
 SPELLINGS = {
     "compact": lambda request: json.dumps(request, separators=(",", ":"), ensure_ascii=False).encode(),
@@ -97,7 +96,7 @@ def test_a_process_for_each_turn_stores_no_message_again(tmp_path):
     growth = []
     for step in range(3):
         keel = traced(tmp_path)
-        writer_for(tmp_path).start_afresh()
+        as_a_new_process(tmp_path)
         keel.fit(history.step("read", {}, noise(400, -step)).request)
         growth.append(len(turns_in(tmp_path)) and size_of(tmp_path) - sum(growth))
     assert growth[0] > 20_000 and max(growth[1:]) < 1000
@@ -139,7 +138,10 @@ def test_fit_keeps_what_it_was_given_and_what_it_gave(tmp_path, format):
 
 
 def test_conversations_that_open_alike_are_told_apart(tmp_path):
-    keel, histories = traced(tmp_path), [History().user("Hello") for _ in range(3)]
+    keel, histories = (
+        traced(tmp_path),
+        [History(system=f"You are agent {number // 2}.").user("Hello") for number in range(3)],
+    )
     for turn in range(5):
         for number, history in enumerate(histories):
             keel.fit(history.request)
@@ -148,6 +150,7 @@ def test_conversations_that_open_alike_are_told_apart(tmp_path):
     assert [len(each.turns) for each in conversations] == [5, 5, 5]
     for each in conversations:
         assert len({json.loads(turn.body)["messages"][2]["content"] for turn in each.turns[1:]}) == 1
+        assert len({json.loads(turn.body)["messages"][0]["content"] for turn in each.turns}) == 1
 
 
 def test_the_workers_of_a_proxy_share_a_folder(tmp_path, provider):

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 from histories import History
-from traces.scenes import ask, noise, poster, size_of, traced, turns_in
+from traces.scenes import as_a_new_process, ask, noise, poster, size_of, traced, turns_in
 
 from contextkeel import Keel, SettingsError
 from contextkeel.traces import read_trace
@@ -75,7 +75,7 @@ def test_a_file_that_is_torn_anywhere_keeps_its_whole_turns_and_takes_more(tmp_p
         file.write_bytes(whole[:length] + bytes(length % 2 * 30))
         kept = texts_in(tmp_path)
         assert kept == texts[: len(kept)]
-        writer_for(tmp_path).start_afresh()
+        as_a_new_process(tmp_path)
         keel.fit(ask(texts[-1]))
         assert texts_in(tmp_path) == [*kept, texts[-1]]
         counts.add(len(kept))
@@ -103,6 +103,20 @@ asyncio.run(main("parent" if child else "child"))
 """
     assert run_script(code, tmp_path).returncode == 0
     assert texts_in(tmp_path) == ["first", "child", "parent"]
+
+
+def test_a_script_that_leaves_a_stream_open_still_ends(tmp_path):
+    code = """
+import threading
+from contextkeel.testing import Provider
+client = keel.http_client(Provider().http_client())
+request = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "open"}]}
+url = "https://provider.test/v1/chat/completions"
+left_open = client.send(client.build_request("POST", url, json=request), stream=True)
+for thread in threading.enumerate():
+    if thread.name == "contextkeel-trace": thread.join()
+"""
+    assert run_script(code, tmp_path).stderr == "" and texts_in(tmp_path) == ["open"]
 
 
 def test_a_full_disk_is_told_of_once_and_the_trace_goes_on_after_it(tmp_path):

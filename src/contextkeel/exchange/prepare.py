@@ -51,7 +51,8 @@ class Preparer:
         self.note, self._ask, self._format = note, ask, conversation.format
         lineage = Lineage(conversation.prompt.key, conversation.own_keys, conversation.last_index("assistant"))
         if services.trace:
-            services.trace.note_history(conversation.keys, [stat.role for stat in conversation.stats])
+            roles = [stat.role for stat in conversation.stats]
+            services.trace.note_history(conversation.keys, roles, (conversation.target.model, conversation.prompt.key))
         self.known = Knowledge(services.profiles, conversation.target, given_window, lineage)
         conversation.may_offer_recall = ask is not None and services.settings.recall  # `fit` could not answer it
         self.asked_cap = self._format.output_cap(conversation.request) or 0

@@ -9,11 +9,11 @@ from contextkeel.memo import Memo
 from contextkeel.traces.pieces import Pieces, common_length, each_digest, place_of
 from contextkeel.traces.stored import DIGEST_BYTES, Body, Copied, New
 
-REMEMBERED_BYTES = 4 << 20  # of lists of digests
 _SHORT_RECIPE = 32
 _QUICK = 3  # zlib's level
 
 Recipe = list[Copied | New | bytes]
+_lists: Memo[bytes, bytes] = Memo(16 << 20)  # of digests, by their own digest, and so the same in every file
 
 
 class BodyIndex:
@@ -23,7 +23,6 @@ class BodyIndex:
         self._numbers: dict[bytes, int] = {}
         self._bodies: list[Body] = []
         self._brought_by: dict[bytes, int] = {}  # for each piece, a body's number
-        self._lists: Memo[bytes, bytes] = Memo(REMEMBERED_BYTES)
 
     def __contains__(self, id: bytes) -> bool:
         return id in self._numbers
@@ -49,13 +48,13 @@ class BodyIndex:
 
     def digests(self, id: bytes) -> bytes:
         chain, digests = list[Body](), None
-        while id and (digests := self._lists.get(id)) is None:
+        while id and (digests := _lists.get(id)) is None:
             chain.append(self._bodies[self._numbers[id]])
             id = chain[-1].base
         digests = digests or b""
         for body in reversed(chain):
             digests = b"".join(_digests_of(step, digests) for step in body.recipe)
-        return self._lists.put(chain[0].id, digests, len(digests)) if chain else digests
+        return _lists.put(chain[0].id, digests, len(digests)) if chain else digests
 
     def _against(self, base: bytes, pieces: Pieces) -> Body:
         ours, theirs, recipe, new, place = bytes(pieces.digests), self.digests(base), Recipe(), dict[bytes, bytes](), 0

@@ -38,6 +38,8 @@ def in_conversations(turns: Iterable[tuple[Hashable, Lineage | None, bool]]) -> 
 
 
 def _continued(new: Lineage, threads: list[_Thread]) -> _Thread | None:
+    """A client may change its prompt or model midway, so those only choose among equals."""
+    threads.sort(key=lambda thread: thread.last.setting != new.setting)
     for thread in threads:
         is_repeat = new.whole == thread.last.whole and not thread.was_answered
         if is_repeat or new.before_reply == thread.last.whole:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from typing import Any, TypeVar
 
 from contextkeel.effects import Background, Effect, Head, Respond, Send, Steps, Work
@@ -37,10 +38,10 @@ class Trace:
         turn.notes.append(Unwritten(came, body, headers, keys_in_settings(format.with_history(request, []))))
         return Recorder(turn, self)
 
-    def note_history(self, keys: Sequence[str], roles: Sequence[str]) -> None:
+    def note_history(self, keys: Sequence[str], roles: Sequence[str], setting: object) -> None:
         """`keys[n]` stands for the first `n` messages of the request that is being recorded."""
         if isinstance(recorder := recording.get(), Recorder) and recorder.trace is self:
-            recorder.note_history(keys, roles)
+            recorder.note_history(keys, roles, setting)
 
 
 class Recorder:
@@ -53,10 +54,10 @@ class Recorder:
         if event.tenant == self._turn.target.tenant:  # the user's own summariser may serve others meanwhile
             self._turn.notes.append(event)
 
-    def note_history(self, keys: Sequence[str], roles: Sequence[str]) -> None:
+    def note_history(self, keys: Sequence[str], roles: Sequence[str], setting: object) -> None:
         if not self._has_history:  # a fallback reads it again
             self._has_history = True
-            self._turn.notes.append(_lineage(keys, roles))
+            self._turn.notes.append(_lineage(keys, roles, setting))
 
     def note_sent(self, purpose: str, url: str, headers: Mapping[str, str], body: bytes) -> float:
         sent = Sent(time.time(), purpose, url, b"", False)
@@ -116,7 +117,7 @@ class Recorder:
             recording.reset(token)
 
 
-def _lineage(keys: Sequence[str], roles: Sequence[str]) -> Lineage:
+def _lineage(keys: Sequence[str], roles: Sequence[str], setting: object) -> Lineage:
     def mark(messages: int) -> bytes:
         return bytes.fromhex(keys[messages][:_MARK_DIGITS])
 
@@ -129,4 +130,5 @@ def _lineage(keys: Sequence[str], roles: Sequence[str]) -> Lineage:
     end = skip_back(len(roles), "system")  # some clients take a closing one away again
     reply = skip_back(skip_back(end, "user", "tool", "system"), "assistant", "system")
     length = max(0, end - head)
-    return Lineage(length, mark(end), mark(reply), [mark(head + 2**power) for power in range(length.bit_length())])
+    doublings = [mark(head + 2**power) for power in range(length.bit_length())]
+    return Lineage(length, mark(end), mark(reply), doublings, sha256(ascii(setting).encode()).digest()[:4])

@@ -61,6 +61,7 @@ class Lineage(_Stored, tag=1, frozen=True):
     whole: bytes
     before_reply: bytes  # up to the model's last reply; empty if there is none
     doublings: list[bytes]  # of the first 1, 2, 4, 8… messages
+    setting: bytes = b""  # of the model and the prompt
 
 
 class Sent(_Stored, tag=2, frozen=True):

@@ -5,6 +5,7 @@ import atexit
 import errno
 import logging
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -34,10 +35,10 @@ class Writer:
         self._is_running, self._appender = False, Appender(self.folder)
 
     def put(self, turn: UnwrittenTurn, size: int) -> None:
+        if turn.is_lost or sys.is_finalizing():  # a stream left open is closed when no thread can run any more
+            return
         try:
             with self._changed:
-                if turn.is_lost:
-                    return
                 if self._waiting_bytes > MOST_WAITING_BYTES:
                     raise OSError(errno.ENOBUFS, "The disk cannot keep up")
                 if not self._is_running:
@@ -63,7 +64,7 @@ class Writer:
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            if self._done >= self._overdue:
+            if self._done >= self._overdue and not sys.is_finalizing():
                 self.wait(BRIEF_WAIT_S)
 
     def forget(self, tenant: str) -> int:
