@@ -140,7 +140,7 @@ def test_fit_keeps_what_it_was_given_and_what_it_gave(tmp_path, format):
 def test_conversations_that_open_alike_are_told_apart(tmp_path):
     keel, histories = (
         traced(tmp_path),
-        [History(system=f"You are agent {number // 2}.").user("Hello") for number in range(3)],
+        [History(system=f"You {job}.").user("Hello") for job in ("write", "write", "check")],
     )
     for turn in range(5):
         for number, history in enumerate(histories):
