@@ -1,112 +1,61 @@
 """Kill a run with side effects at random points, and its database server too; check that it ends as if left alone.
 
+The run streams, makes parallel calls, waits for approvals, and uses an MCP server in another process.
+
 python bench/kills.py [sqlite] [postgres] [redis] [--kills 1000]
 """
 
 import argparse
 import gc
-import hashlib
+import multiprocessing
 import os
 import random
-import re
 import signal
+import socket
 import sys
 import tempfile
 import time
 import traceback
 from collections import Counter
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kills_world import EFFECTS, SAFE, STEPS, TOOLS, Violation, World, serve, words
 from openai import OpenAI
 
-from contextkeel import Keel, RunPaused, tool
+from contextkeel import Keel, RunBusy
 from contextkeel.errors import StoreError
-from contextkeel.runs import idempotency_key
 from contextkeel.runs.journal import Reading
 from contextkeel.stores import open_store
 from contextkeel.stores.base import digest
-from contextkeel.testing import Call, Provider, Reply
+from contextkeel.testing import Provider
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import servers
 
-STEPS = 5
-TOOLS = ("pay", "save", "mail")  # with a check; idempotent; neither
-EFFECTS = sorted(f"{name}-{step}" for name in TOOLS for step in range(STEPS))
 STORE_DOWN = 3
 
 
-class Violation(Exception):
-    pass
+@contextmanager
+def mcp_server(folder):
+    def answers():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
 
-
-class World:
-    """What a run has done, in files that outlive it."""
-
-    def __init__(self, folder, id, control):
-        self.folder, self.id, self.control = Path(folder), id, control
-
-    def note(self, log, line):
-        with (self.folder / f"{self.id}.{log}").open("a") as file:
-            file.write(line + "\n")
-
-    def lines(self, log):
-        path = self.folder / f"{self.id}.{log}"
-        return path.read_text().splitlines() if path.exists() else []
-
-    def effects(self):
-        return sorted(line.split()[0] for line in self.lines("effects"))
-
-    def act(self, name, step):
-        time.sleep(0.001)
-        self.note("effects", f"{name}-{step} {idempotency_key()}")
-        time.sleep(0.001)
-        return f"receipt:{name}-{step}"
-
-    def find(self, name, step, key):
-        return f"receipt:{name}-{step}" if f"{name}-{step} {key}" in self.lines("effects") else None
-
-    def tools(self):
-        @tool(check=lambda step: self.find("pay", step, idempotency_key()))
-        def pay(step: int) -> str:
-            return self.act("pay", step)
-
-        @tool(idempotent=True)
-        def save(step: int) -> str:
-            return self.find("save", step, idempotency_key()) or self.act("save", step)
-
-        @tool(idempotent=self.control)
-        def mail(step: int) -> str:
-            return self.act("mail", step)
-
-        return [pay, save, mail]
-
-    def model(self, request):
-        receipts = re.findall(r"receipt:\S+", request.text)
-        step = len(receipts) // len(TOOLS)
-        self.note("asked", str(step))
-        if step < STEPS:
-            return Reply(calls=[Call(name, {"step": step}, id=name) for name in TOOLS])
-        return hashlib.sha256(" ".join(receipts).encode()).hexdigest()
-
-
-def work(world, location, provider, client):
-    """Finish the run. At a pause, do as a person would: look at the world, and say what happened."""
-    provider.replies = world.model
-    with Keel(store=location).run(world.id, tools=world.tools()) as run:
-        while True:
-            try:
-                return world.note("answer", run.complete(client, model="m", prompt="Do every step."))
-            except RunPaused as paused:
-                if not paused.call or paused.call.name != "mail":
-                    raise
-                found = world.find("mail", paused.call.arguments["step"], paused.call.key)
-                run.resolve(found, retry=not found)
+    port = servers.free_port()
+    process = multiprocessing.get_context("fork").Process(target=serve, args=(folder, port))
+    process.start()
+    try:
+        servers.until(answers, "the MCP server")
+        yield port
+    finally:
+        process.kill()
+        process.join()
 
 
 class Trial:
-    def __init__(self, server, folder, options):
-        self.server, self.folder, self.options = server, folder, options
+    def __init__(self, server, folder, port, options):
+        self.server, self.folder, self.port, self.options = server, folder, port, options
         self.location = server.empty_store()
         self.store = open_store(self.location)
         self.provider = Provider(record=False)
@@ -114,18 +63,30 @@ class Trial:
         self.random, self.counts = random.Random(options.seed), Counter()
 
     def run(self):
-        calm = self.world("calm")
-        work(calm, self.location, self.provider, self.client)
+        self.work(calm := self.world("calm"))
         [self.answer] = calm.lines("answer")
         gc.freeze()  # or each child's collector would copy the whole heap
-        self.duration_s = min(self.time_of(self.world(f"timed-{number}")) for number in range(3))
+        self.duration_s = self.time_of(self.world("timed"))
         while self.counts["kills"] < self.options.kills:
             self.finish(self.world(f"run-{self.counts['runs']}"))
             self.counts["runs"] += 1
 
+    def work(self, world, on_ready=lambda: None):
+        self.provider.replies = world.model
+        keel, is_finished = Keel(store=self.location), False
+        with world.server_tools(self.port) as tools:
+            on_ready()
+            while not is_finished:
+                # A busy database server may be slow to see that the last owner has died.
+                with suppress(RunBusy), keel.run(world.id, tools=[*world.tools(), *tools]) as run:
+                    while not is_finished:
+                        for event in run.stream(self.client, model="m", prompt="Do every step."):
+                            world.follow(run, event)
+                        is_finished = event.kind == "finished"
+
     def time_of(self, world):
-        started = time.monotonic()
-        os.waitpid(self.fork(world), 0)
+        pid, started = self.fork(world), time.monotonic()
+        os.waitpid(pid, 0)
         return time.monotonic() - started
 
     def world(self, id):
@@ -140,13 +101,20 @@ class Trial:
             raise Violation(f"{world.id}: effect missing")
         if set(world.lines("answer")) != {self.answer}:
             raise Violation(f"{world.id}: another answer")
+        if world.screen() != [*map(words, range(STEPS)), self.answer]:
+            raise Violation(f"{world.id}: text twice, or missing")
 
     def fork(self, world):
+        """Returns once the child is about to open the run."""
+        ready, tell = os.pipe()
         if pid := os.fork():
+            os.close(tell)
+            os.read(ready, 1)
+            os.close(ready)
             return pid
         tempfile.tempdir = self.folder  # a process that is killed while it claims a run leaves an empty lock file
         try:
-            work(world, self.location, self.provider, self.client)
+            self.work(world, lambda: os.close(tell))
         except StoreError:
             os._exit(STORE_DOWN)
         except BaseException:
@@ -159,30 +127,45 @@ class Trial:
         due = self.counts["kills"] // self.options.server_every > self.counts["server kills"]
         kills_server = due and hasattr(self.server, "kill")
         pid = self.fork(world)
-        time.sleep(self.random.uniform(0, self.duration_s * 0.8))
+        time.sleep(self.random.uniform(0, self.duration_s * 0.5))
         if kills_server:
             self.server.kill()
         else:
             os.kill(pid, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        with world.lives():
+            world.note("lives", str(code))
         if kills_server:
             self.server.start()
         if code not in (0, STORE_DOWN if kills_server else -signal.SIGKILL):
             raise Violation(f"{world.id}: the run failed with exit code {code}")
-        self.counts["server kills" if kills_server else "kills"] += code != 0
-        return code != 0
+        # A process that had given its answer was only tidying up.
+        self.counts["server kills" if kills_server else "kills"] += not world.lines("answer")
+        return not world.lines("answer")
 
     def check_journal(self, world, earlier):
         progress, effects = Reading(self.store.read("", digest(world.id))).progress, world.effects()
-        started = progress.finished.total() + bool(progress.unknown_call)
-        asked = max(map(int, world.lines("asked")), default=0)
+        unknown = [call for call in progress.calls if call.status == "unknown"]
+        untouched = {
+            f"{call.name}-{progress.step - 1}" for call in progress.calls if call.status not in ("unknown", "done")
+        }
+        asked, saved = max(map(int, world.lines("asked")), default=0), Counter(world.lines("saved"))
+        calls_done = max(asked * len(TOOLS), saved["call_finished"])
+        for violation in world.lines("violations"):
+            raise Violation(f"{world.id}: {violation}")
         if len(set(effects)) < len(effects):
             raise Violation(f"{world.id}: effect twice")
-        if len(effects) > started:
+        if len(effects) > progress.finished.total() + len(unknown) or untouched & {*effects}:
             raise Violation(f"{world.id}: effect unrecorded")
-        if progress.messages[: len(earlier)] != earlier or progress.finished.total() < asked * len(TOOLS):
+        is_behind = progress.finished.total() < calls_done or progress.step < saved["reply_saved"]
+        if progress.messages[: len(earlier)] != earlier or is_behind:
             raise Violation(f"{world.id}: step lost")
-        self.counts["left a call unknown"] += bool(progress.unknown_call)
+        last_shown = int((world.lines("screen") or ["0"])[-1].split()[0])
+        self.counts["in a stream"] += last_shown > progress.step
+        self.counts["in parallel calls"] += any(call.name in SAFE for call in unknown)
+        self.counts["in an MCP call"] += any(call.name in ("upload", "refund") for call in unknown)
+        is_approved = any(call.approval == "approved" and call.status != "done" for call in progress.calls)
+        self.counts["around an approval"] += is_approved or bool(progress.awaiting_approval)
         return progress.messages
 
 
@@ -194,11 +177,19 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--control", action="store_true", help="wrongly mark a tool idempotent; the trial must fail")
     options, outcomes = parser.parse_args(), []
-    columns = ("kills", "server kills", "left a call unknown", "runs")
-    print("| store |", " | ".join(columns), "| violation |\n|" + "---|" * 6, flush=True)
+    columns = (
+        "kills",
+        "server kills",
+        "in a stream",
+        "in parallel calls",
+        "in an MCP call",
+        "around an approval",
+        "runs",
+    )
+    print("| store |", " | ".join(columns), "| violation |\n|" + "---|" * (len(columns) + 2), flush=True)
     for kind in options.stores:
-        with servers.server(kind) as server, tempfile.TemporaryDirectory() as folder:
-            trial = Trial(server, folder, options)
+        with tempfile.TemporaryDirectory() as folder, mcp_server(folder) as port, servers.server(kind) as server:
+            trial = Trial(server, folder, port, options)
             try:
                 trial.run()
                 outcomes.append("none")

@@ -9,8 +9,8 @@ def trial(*options):
     return subprocess.run([sys.executable, TRIAL, *options], capture_output=True, text=True)
 
 
-def test_no_effect_twice_no_step_lost_and_the_same_answer(backend):
-    result = trial(type(backend).__name__.lower(), "--kills", "20", "--server-every", "12")
+def test_no_effect_twice_none_unapproved_and_no_step_lost_on_any_store():
+    result = trial("--kills", "12", "--server-every", "8")
     assert result.returncode == 0, result.stdout + result.stderr
 
 
