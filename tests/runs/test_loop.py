@@ -4,6 +4,7 @@ import threading
 import openai
 import pytest
 from runs.scenes import Bank, Crash, async_client_of, client_of, complete
+from servers import until
 
 from contextkeel.errors import SettingsError
 from contextkeel.runs import Run, RunBusy, RunError, RunPaused, RunStopped, idempotency_key, tool
@@ -222,4 +223,5 @@ def test_a_cancelled_run_does_not_repeat_a_tool_that_is_still_on_its_thread(disk
         go_on.set()
 
     asyncio.run(main())
+    until(lambda: effects, "the tool's thread")
     assert (complete(disk, provider, [send]), effects) == ("Sent.", ["sent"])

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Callable
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
+from weakref import WeakKeyDictionary
 
 from contextkeel.jsonio import Json
 
@@ -18,7 +19,7 @@ Function = Callable[..., Any]
 
 
 class HintedArguments:
-    def __init__(self, function: Function, name: str) -> None:
+    def __init__(self, function: Function) -> None:
         from pydantic import ConfigDict, create_model
 
         parameters = _open_parameters(function)
@@ -26,7 +27,9 @@ class HintedArguments:
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters) and not fixed_arguments(function)
         # Numbered fields with aliases, since a parameter may be named like one of pydantic's own attributes.
         fields: Json = {f"field_{index}": _field(each) for index, each in enumerate(named)}
-        self._model = create_model(name, __config__=ConfigDict(extra="allow" if takes_any else "forbid"), **fields)
+        self._model = create_model(
+            "Arguments", __config__=ConfigDict(extra="allow" if takes_any else "forbid"), **fields
+        )
         self.schema, self.names = self._model.model_json_schema(), [each.name for each in named]
         for part in (self.schema, *self.schema["properties"].values()):
             part.pop("title", None)
@@ -44,6 +47,16 @@ class HintedArguments:
             if isinstance(arguments.get(name), bool) and type(value) in (int, float):  # true is not invoice 1
                 raise ValueError(f"{name}: Input should be a number")
         return {**(values.model_extra or {}), **named}
+
+
+_hinted: WeakKeyDictionary[Function, HintedArguments] = WeakKeyDictionary()
+
+
+def hinted(function: Function) -> HintedArguments:
+    """Building a model takes longer than the rest of opening a run, which a chat does at every turn."""
+    if not inspect.isfunction(function):
+        return HintedArguments(function)
+    return _hinted.get(function) or _hinted.setdefault(function, HintedArguments(function))
 
 
 class SchemaArguments:

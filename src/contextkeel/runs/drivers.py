@@ -2,18 +2,20 @@
 
 import asyncio
 import inspect
+import os
 from collections.abc import Awaitable, Callable, Collection, Generator
 from concurrent import futures
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from contextkeel.effects import Work
 from contextkeel.runs.events import RunEvent
 
 T = TypeVar("T")
+_MOST_THREADS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +113,7 @@ def _perform(effect: Effect) -> Any:
         case Work() | Invoke():
             return _call_and_wait(effect.function)
         case Start():
-            return _on_new_thread(partial(_call_and_wait, effect.function))
+            return _on_a_thread(partial(_call_and_wait, effect.function))
         case FirstOf():
             return futures.wait(effect.futures, return_when=futures.FIRST_COMPLETED)
 
@@ -128,12 +130,18 @@ async def _aperform(effect: Effect) -> Any:
             return await asyncio.wait(effect.futures, return_when=asyncio.FIRST_COMPLETED)
 
 
-def _on_new_thread(function: Callable[[], T]) -> futures.Future[T]:
-    """Slow tools would fill a shared pool, and then hold up each other and every run's writes."""
-    pool = futures.ThreadPoolExecutor(1, "contextkeel-call")
-    future = pool.submit(copy_context().run, function)
-    pool.shutdown(wait=False)
-    return future
+@cache
+def _threads() -> futures.ThreadPoolExecutor:
+    """Started as needed. In the event loop's small pool, a few slow tools would hold up every run's writes."""
+    return futures.ThreadPoolExecutor(_MOST_THREADS, "contextkeel-run")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_threads.cache_clear)
+
+
+def _on_a_thread(function: Callable[[], T]) -> futures.Future[T]:
+    return _threads().submit(copy_context().run, function)
 
 
 def _call_and_wait(function: Callable[[], Any]) -> Any:
@@ -154,7 +162,7 @@ def _await_on_own_loop(awaitable: Awaitable[T]) -> T:
 async def _invoke(function: Callable[[], Any]) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function()
-    value = await asyncio.wrap_future(_on_new_thread(partial(_call, function)))
+    value = await asyncio.wrap_future(_on_a_thread(partial(_call, function)))
     return await value if inspect.isawaitable(value) else value
 
 
@@ -167,7 +175,7 @@ def _call(function: Callable[[], T]) -> T:
 
 async def _to_its_end(function: Callable[[], T]) -> T:
     """A write must not outlive its run's claim, so a cancelled task still waits for it."""
-    future = asyncio.get_running_loop().run_in_executor(None, copy_context().run, function)
+    future = asyncio.wrap_future(_on_a_thread(function))
     cancelled = None
     while not future.done():
         try:

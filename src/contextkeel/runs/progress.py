@@ -112,7 +112,7 @@ class Progress:
 
     def _take_one(self, message: Json) -> None:
         unanswered = list(self.calls)
-        for result in unlabelled.results_in(message):  # where a format has no ids, several calls share one
+        for result in unlabelled.results_in(message) if self.calls else ():  # without ids, calls share a name
             if answered := next((call for call in unanswered if call.id == result.call_id), None):
                 unanswered.remove(answered)
         if self.calls and len(unanswered) == len(self.calls) and not self.extends_reply(message):

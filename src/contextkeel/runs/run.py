@@ -3,7 +3,7 @@
 import inspect
 import threading
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Self, TypeVar, overload
 
 from contextkeel.errors import KeelError, SettingsError, StoreError
@@ -196,7 +196,7 @@ class Run:
         from contextkeel.compaction.recall import recall
 
         tools = tools_by_name(function for function in self._functions if function is not recall)
-        tools.setdefault("recall", Tool(tool(recall, idempotent=True)))
+        tools.setdefault("recall", _recall_tool())
         return tools
 
     @property
@@ -270,3 +270,10 @@ def _blocking(task: Task, instead: str) -> Task:
     if task.is_async:
         raise SettingsError(f"An async client needs `{instead}`.")
     return task
+
+
+@cache
+def _recall_tool() -> Tool:
+    from contextkeel.compaction.recall import recall
+
+    return Tool(tool(recall, idempotent=True))

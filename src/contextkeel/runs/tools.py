@@ -9,7 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from contextkeel.errors import SettingsError
 from contextkeel.formats import unlabelled
 from contextkeel.jsonio import Json
-from contextkeel.runs.arguments import Function, HintedArguments, SchemaArguments, fixed_arguments
+from contextkeel.runs.arguments import Function, SchemaArguments, fixed_arguments, hinted
 from contextkeel.runs.errors import ToolError
 
 F = TypeVar("F", bound=Function)
@@ -109,9 +109,7 @@ class Tool:
         try:
             if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
                 raise TypeError("it must return its result, not yield it")
-            self._arguments = (
-                HintedArguments(function, self.name) if schema is None else SchemaArguments(function, schema)
-            )
+            self._arguments = hinted(function) if schema is None else SchemaArguments(function, schema)
         except Exception as error:
             raise SettingsError(f"The tool {self.name} has no JSON schema: {error}") from error
         self.parameters = self._arguments.schema

@@ -32,7 +32,8 @@ _PUT = """INSERT INTO contextkeel_values AS old VALUES (%s, %s, now() + make_int
 _PRUNE = """DELETE FROM contextkeel_values WHERE (tenant, key) IN (
     SELECT tenant, key FROM contextkeel_values WHERE expires <= now() LIMIT 100 FOR UPDATE SKIP LOCKED)"""
 _FORGET = """WITH cuts AS (DELETE FROM contextkeel_values WHERE tenant = %s RETURNING 1),
-    runs AS (DELETE FROM contextkeel_runs WHERE tenant = %s RETURNING 1)
+    runs AS (DELETE FROM contextkeel_runs WHERE id IN (
+        SELECT id FROM contextkeel_runs WHERE tenant = %s ORDER BY id FOR UPDATE) RETURNING 1)
     SELECT (SELECT count(*) FROM cuts), count(*) FROM runs"""
 _READ = """SELECT record FROM contextkeel_records JOIN contextkeel_runs ON run = id
     WHERE tenant = %s AND key = %s ORDER BY position"""
@@ -48,9 +49,15 @@ _TAKE = f"""UPDATE contextkeel_runs SET owner = %s, doubted = CASE WHEN %s THEN 
 # Counted only once the last owner is fenced out, since it may add a record up to that moment.
 _DOUBT = """UPDATE contextkeel_runs SET doubted = (SELECT count(*) FROM contextkeel_records WHERE run = id)
     WHERE id = %s AND owner = %s RETURNING doubted"""
-# A conflict means that this very write got through just before the connection broke.
-_APPEND = """INSERT INTO contextkeel_records SELECT id, %s, %s FROM contextkeel_runs WHERE id = %s AND owner = %s
-    FOR SHARE ON CONFLICT (run, position) DO UPDATE SET record = excluded.record"""
+# A conflict means that this very write got through just before the connection broke. Rows are locked in the order of
+# their ids, as in _FORGET, or the two could deadlock.
+_APPEND = """WITH owned AS (
+        SELECT new.*
+        FROM unnest(%b::text[], %b::bigint[], %b::integer[], %b::bytea[]) AS new (owner, id, position, record)
+        JOIN contextkeel_runs USING (id, owner) ORDER BY id FOR SHARE OF contextkeel_runs),
+    added AS (INSERT INTO contextkeel_records SELECT id, position, record FROM owned
+        ON CONFLICT (run, position) DO UPDATE SET record = excluded.record)
+    SELECT owner FROM owned"""
 
 
 class PostgresStore:
@@ -151,7 +158,9 @@ class _Writer:
             self._link.unlock(self._name)
 
     def append(self, index: int, record: bytes) -> None:
-        self._as_owner(_APPEND, index, record)
+        with self._server.reporting():
+            run, owner = self._mine
+            self._require(self._link.execute_in_batch(_APPEND, (owner, run, index, record)))
 
     def delete(self) -> None:
         self._as_owner("DELETE FROM contextkeel_runs WHERE id = %s AND owner = %s")
@@ -161,8 +170,11 @@ class _Writer:
             self._as_owner("UPDATE contextkeel_runs SET owner = NULL WHERE id = %s AND owner = %s")
         self._unlock()
 
-    def _as_owner(self, statement: str, *values: object) -> None:
+    def _as_owner(self, statement: str) -> None:
         with self._server.reporting():
-            if not self._link.execute(statement, *values, *self._mine).rowcount:
-                self._unlock()  # a stale owner must not hold the lock
-                raise RunTakenOver
+            self._require(bool(self._link.execute(statement, *self._mine).rowcount))
+
+    def _require(self, is_owner: bool) -> None:
+        if not is_owner:
+            self._unlock()  # a stale owner must not hold the lock
+            raise RunTakenOver

@@ -4,8 +4,10 @@ import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import psycopg
@@ -17,7 +19,7 @@ from contextkeel.stores.remote import JOURNAL_TIMEOUT_S
 T = TypeVar("T")
 RunName = tuple[str, str]  # the hashes of its tenant and its id
 
-_MOST_LINKS = 8
+_MOST_LINKS = 4
 _LOCK_WAIT_S = 1  # the server may need a moment to see that the last owner has died
 _LOCK_ID = "hashtextextended(current_schema() || %s || %s, 0)"
 _LOCK, _UNLOCK = f"SELECT pg_try_advisory_lock({_LOCK_ID})", f"SELECT pg_advisory_unlock({_LOCK_ID})"
@@ -31,6 +33,12 @@ class Connection(psycopg.Connection[Any]):
         return super().wait(gen, interval, timeout or self.timeout_s)
 
 
+@dataclass(slots=True)
+class _Queued:
+    row: tuple[Any, ...]
+    is_taken: bool | None = None
+
+
 class Link:
     """One connection, made on first use and again after a break. Its work must be safe to do twice."""
 
@@ -40,6 +48,7 @@ class Link:
         self.lock = threading.RLock()
         self.runs: set[RunName] = set()  # those that it has locked, or is trying to
         self._locked: set[RunName] = set()
+        self._queue: deque[_Queued] = deque()
         _links.add(self)
 
     def execute(self, statement: str, *values: object) -> psycopg.Cursor[Any]:
@@ -54,6 +63,22 @@ class Link:
             for run in self._locked:  # again, if nobody else has taken it
                 self._execute(connection, _LOCK, run)
             return self._execute(connection, statement, values)
+
+    def execute_in_batch(self, statement: str, row: tuple[Any, ...]) -> bool:
+        """Rows that queue up while the link is busy go in one statement, and share its sync to disk.
+
+        The statement takes an array for each column, and returns the first column of the rows that it took.
+        """
+        self._queue.append(mine := _Queued(row))
+        with self.lock:
+            if mine.is_taken is None:
+                others = [each for _ in range(len(self._queue)) if (each := self._queue.popleft()) is not mine]
+                columns = zip(*(each.row for each in (mine, *others)), strict=True)
+                # If this raises, each of the others sends its own row.
+                taken = {first for (first,) in self.execute(statement, *map(list, columns)).fetchall()}
+                for each in (mine, *others):
+                    each.is_taken = each.row[0] in taken
+            return bool(mine.is_taken)
 
     def _execute(self, connection: Connection, statement: str, values: tuple[object, ...]) -> psycopg.Cursor[Any]:
         try:
@@ -95,6 +120,7 @@ class Link:
             with suppress(psycopg.Error, OSError):
                 os.close(self._connection.fileno())
         self._connection, self.lock, self.runs, self._locked = None, threading.RLock(), set(), set()
+        self._queue.clear()
 
     def __del__(self) -> None:
         self.close()

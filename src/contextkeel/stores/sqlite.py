@@ -69,15 +69,24 @@ class _Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with self.use() as connection, connection:
-            log = Path(f"{self._path}-wal")
-            if log.exists() and log.stat().st_size > _LOG_BYTES:
-                # Before SQLite 3.51.3, a checkpoint beside a write can corrupt the file (sqlite.org/wal.html,
-                # "The WAL-Reset Bug"). So automatic ones are off, and ours keep all writers out.
+            self._keep_log_small(connection)
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+
+    def write(self, statement: str, values: Sequence[object]) -> int:
+        """One statement is a transaction by itself. Gives the number of rows."""
+        with self.use() as connection:
+            self._keep_log_small(connection)
+            return connection.execute(statement, values).rowcount
+
+    def _keep_log_small(self, connection: sqlite3.Connection) -> None:
+        """Before SQLite 3.51.3, a checkpoint beside a write can corrupt the file (sqlite.org/wal.html, "The WAL-Reset
+        Bug"). So automatic ones are off, and ours keep all writers out."""
+        with suppress(FileNotFoundError):
+            if os.path.getsize(f"{self._path}-wal") > _LOG_BYTES:
                 connection.execute("BEGIN IMMEDIATE")
                 self.checkpoint("PASSIVE")
                 connection.rollback()
-            connection.execute("BEGIN IMMEDIATE")
-            yield connection
 
     def checkpoint(self, mode: str) -> bool:
         """Whether nobody was in its way."""
@@ -242,6 +251,5 @@ class _Writer:
             self._as_owner("UPDATE contextkeel_runs SET owner = NULL WHERE id = ? AND owner = ?")
 
     def _as_owner(self, statement: str, *values: object) -> None:
-        with self._database.transaction() as connection:
-            if not connection.execute(statement, (*values, *self._mine)).rowcount:
-                raise RunTakenOver
+        if not self._database.write(statement, (*values, *self._mine)):
+            raise RunTakenOver
