@@ -218,7 +218,7 @@ def record_of(request):
 def fit(keel, history, budget=None):
     """The view, once the simulated provider has accepted it."""
     view = keel.fit(history.signed, format=history.format).request
-    verdict = judge(view, history.format, user_first=True, single_system=True)
+    verdict = judge(view, history.format, user_first=True, single_system=True, paired_calls=view != history.request)
     assert verdict.ok, verdict.problems
     assert verdict.tokens <= (budget or keel.settings.budget)
     return view

@@ -85,7 +85,7 @@ OUR_OWN_KEYS = {
     | JSON_SCHEMA
     | {"text", "failed", "error", "reason", "status", "data", "extra_body"},
     "proxy": {"store", "results", "model", "status", "input", "output"},  # settings, health, metrics
-    "launch": {"id", "url"},  # the agents' settings
+    "launch": {"id", "url", "options"},  # the agents' settings
     "events": {"model"},
     "exchange": {"model"},  # an event's
     "compaction": {"system", "messages", "file", "summary", "type"},  # sources of tokens, a strategy, JSON Schema

@@ -127,7 +127,7 @@ def test_every_view_is_valid_fits_and_keeps_what_it_must(through, format, strate
         cuts = way.cuts
         sent = way.view_of(grow(history, kind, value).request)
         view, shown = history.dialect.items_of(sent), text_of(sent)
-        verdict = judge(sent, format, user_first=True, single_system=True)
+        verdict = judge(sent, format, user_first=True, single_system=True, paired_calls=way.cuts > 0)
 
         assert verdict.ok, verdict.problems
         assert verdict.tokens <= way.tolerance * budget
@@ -225,7 +225,7 @@ class Session:
 
 def check_view(session, view, budget):
     history, request = session.history, session.history.request
-    verdict, shown = judge(view, history.format, user_first=True), text_of(view)
+    verdict, shown = judge(view, history.format, user_first=True, paired_calls=True), text_of(view)
     assert verdict.ok, verdict.problems
     assert verdict.tokens <= budget
     assert view[history.dialect.history_field][: len(history.opening)] == history.opening

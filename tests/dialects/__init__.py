@@ -4,6 +4,7 @@ from dialects.anthropic import Anthropic
 from dialects.chat import Chat
 from dialects.converse import Converse
 from dialects.gemini import Gemini
+from dialects.ollama import Ollama
 from dialects.responses import Responses
 
 DIALECTS = {
@@ -12,4 +13,5 @@ DIALECTS = {
     "responses": Responses(),
     "converse": Converse(),
     "gemini": Gemini(),
+    "ollama": Ollama(),
 }

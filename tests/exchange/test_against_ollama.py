@@ -2,11 +2,17 @@
 
 import json
 import os
+from contextlib import closing, nullcontext
 
 import httpx2
 import pytest
+from ollama_talk import OllamaTalk
+from proxy.serving import in_thread
 from recovery.talking import Talk
 from transport.test_against_a_real_server import MODEL, TURNS, streamed_text
+
+from contextkeel.exchange.learning import Learning
+from contextkeel.recovery.clock import Clock
 
 URL = os.environ.get("CONTEXTKEEL_TEST_OLLAMA_URL", "")
 pytestmark = [pytest.mark.real_ollama, pytest.mark.timeout(900)]
@@ -36,3 +42,26 @@ def test_no_turn_is_silently_truncated(language, stream):
     assert [number for number, body in enumerate(bodies) if would_be_truncated(body)] == []
     assert talk.events_of("cut") and not talk.events_of("input_truncated")
     talk.close()
+
+
+@pytest.mark.parametrize("language", TURNS)
+@pytest.mark.parametrize("way", ["wrap", "proxy"])
+def test_its_own_client_needs_no_settings(language, way, monkeypatch):
+    accepted, history, read = [], [], []
+    from_reply = Learning.from_reply
+    monkeypatch.setattr(
+        Learning, "from_reply", lambda self, sent, *rest: accepted.append(sent.request) or from_reply(self, sent, *rest)
+    )
+    with (
+        in_thread(URL, summarizer="same", clock=Clock()) if way == "proxy" else nullcontext(URL) as url,
+        closing(OllamaTalk(url, is_wrapped=way == "wrap", summarizer="same", clock=Clock())) as talk,
+    ):
+        for turn in range(16):
+            history.append({"role": "user", "content": TURNS[language].format(n=turn + 100)})
+            answer = talk.ask(history, model=MODEL, stream=turn % 2 == 1, options={"num_predict": 8})
+            history.append({"role": "assistant", "content": answer.content})
+            read.append(talk.pieces[-1].prompt_eval_count)
+            assert answer.content
+    assert 16 * (read[1] - read[0]) > 3 * 1024 and max(read) < 1024
+    assert would_be_truncated({"messages": history[:-1]})
+    assert len(accepted) == 16 and not any(map(would_be_truncated, accepted))

@@ -12,6 +12,7 @@ from contextkeel.exchange import otel
 from contextkeel.exchange.attempt import Attempt
 from contextkeel.exchange.downstream import Downstream
 from contextkeel.exchange.learning import Learning
+from contextkeel.exchange.loaded_window import LoadedWindowLookUp
 from contextkeel.exchange.prepare import Outgoing, Preparer
 from contextkeel.exchange.recall_rounds import RecallRounds
 from contextkeel.exchange.resizing import Resizing
@@ -22,6 +23,7 @@ from contextkeel.exchange.window_look_up import WindowLookUp
 from contextkeel.formats.base import VALID_ARGUMENTS
 from contextkeel.formats.reply import ModelReply
 from contextkeel.jsonio import Json
+from contextkeel.profiles.limits import least
 from contextkeel.profiles.profile import Fact
 from contextkeel.recovery.checks import MARKER_CORRECTION
 from contextkeel.recovery.failed_attempt import TRUNCATION_ADVICE, FailedAttempt, Flaw, flawed
@@ -43,7 +45,10 @@ class ModelAttempts:
         self._format, self._asked = route.format, request
         request = self._format.rechained(request, lambda id: services.joined_ids.get((route.target.tenant, id)))
         self._request = self._format.with_model(request, route.target.model) if route.fallback else request
-        self._given_window = route.fallback.window if route.fallback else services.settings.window
+        asked_window = self._format.window_asked(request)
+        self._given_window = (
+            least(route.fallback.window, asked_window) if route.fallback else asked_window or services.settings.window
+        )
         self._continuation = Continuation(self._format, downstream.relay, route.host) if downstream.relay else None
         self._preparer: Preparer | None = None  # None for a request that we cannot read
         self._failures: list[FailedAttempt] = []
@@ -85,7 +90,9 @@ class ModelAttempts:
         self._learning = Learning(services, preparer)
         self._resizing = Resizing(preparer, self._learning)
         self._recalls = RecallRounds(services, preparer)
-        self._look_up = WindowLookUp(preparer, self._learning, route, side_calls, bool(services.settings.budget))
+        look_up = LoadedWindowLookUp if self._format.drops_input else WindowLookUp
+        self._side_calls = side_calls
+        self._look_up = look_up(preparer, self._learning, route, side_calls, services.settings.budget)
         yield from self._look_up.before_sending()
         return (yield from preparer.prepare())
 
@@ -109,6 +116,9 @@ class ModelAttempts:
         if outgoing.is_cut:
             downstream.actions["cut"] = None
         downstream.attempts += 1
+        is_as_prepared = request is outgoing.request
+        if preparer and self._side_calls.forbids_dropping:
+            request = self._format.without_dropping(request)
         send = self._route.post(
             request,
             self._retries.first_token_s if downstream.relay else self._retries.timeout_s,
@@ -124,7 +134,7 @@ class ModelAttempts:
             send=send,
             learning=self._learning if preparer else None,
             recalls=self._recalls if preparer else None,
-            is_as_prepared=request is outgoing.request,
+            is_as_prepared=is_as_prepared,
             needs_answer=bool(preparer and preparer.conversation.ends_on_question and outgoing.cap != 1),
             on_reply=partial(self._learn, outgoing, len(send.body)),
         )
@@ -165,6 +175,8 @@ class ModelAttempts:
             return None
         if failed.kind is Kind.OUTPUT_BUDGET or (failed.kind is Kind.QUOTA and failure.max_output):
             return (yield from self._resizing.with_room_for_output(failed, outgoing))
+        if failed.kind is Kind.CONTEXT_OVERFLOW:
+            yield from self._look_up.after_overflow()
         if failed.kind in TOO_LARGE or failure.max_media or failure.max_messages:
             return (yield from self._resizing.smaller(failed, outgoing))
         return (yield from self._resizing.in_another_form(failed, outgoing)) if failed.kind in _MALFORMED else None

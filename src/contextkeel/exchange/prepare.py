@@ -112,7 +112,8 @@ class Preparer:
             cap=self.asked_cap,
             is_cut=fitted.is_cut or fitted.tokens < conversation.tokens,
         )
-        cap = cap_within(self.window, outgoing.their_tokens, self._allowed_cap())
+        # A server that drops input takes any cap, and ends the reply where the window does.
+        cap = cap_within(None if self._format.drops_input else self.window, outgoing.their_tokens, self._allowed_cap())
         return self.with_cap(outgoing, cap) if 0 < cap < outgoing.cap else outgoing
 
     def look_ahead(self, answered: Outgoing) -> Steps[None]:

@@ -70,7 +70,8 @@ class StreamWatch:
         self.relay.feed_end()
         if self.relay.ended:
             return None
-        if (rest := self.relay.unframed.strip()).startswith((b"{", b"[")):  # a plain body in place of a stream
+        rest = self.relay.unframed.strip()
+        if rest.startswith((b"{", b"[")) and not self.relay.reply.is_unfinished:  # a plain body in place of a stream
             self.relay.feed_whole(rest)
             return None if self.relay.ended else refusal(self.head, rest)
         raise LinkError("the stream ended before its end marker")

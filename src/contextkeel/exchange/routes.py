@@ -10,7 +10,7 @@ from contextkeel.errors import SettingsError
 from contextkeel.events import Target
 from contextkeel.exchange.request import ClientRequest, credential_hash
 from contextkeel.formats import ROUTED, Format
-from contextkeel.jsonio import Json, without
+from contextkeel.jsonio import Json, dumps, without
 from contextkeel.settings import Fallback
 
 _KEY_HEADERS = (
@@ -52,6 +52,12 @@ class Route:
 
     def get(self, url: str, timeout_s: float | None) -> Send:
         return replace(self._send("GET", url, self.headers, b"", timeout_s), purpose="look-up")
+
+    def post_to(self, endpoint: str, body: Json, timeout_s: float) -> Send:
+        """To another of the same server's routes."""
+        headers = without(dict(self.headers), "idempotency-key")
+        send = self._send("POST", self.target.upstream + endpoint, headers, dumps(body), timeout_s)
+        return replace(send, outlasts_client=True)
 
     def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes, timeout_s: float | None) -> Send:
         return Send(

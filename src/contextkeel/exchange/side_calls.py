@@ -34,6 +34,7 @@ class SideCalls:
     def __init__(self, services: Services, route: Route, given_window: int | None) -> None:
         self._services, self._route, self._format, self._given_window = services, route, route.format, given_window
         self._failures = 0
+        self.forbids_dropping = False  # as for the client's request, since a server may reload when that changes
 
     def ask_for_notes(self, request: Json, timeout_s: float) -> Steps[Answer]:
         if self._failures >= _MOST_FAILURES:  # each of a request's cuts would otherwise try as many again
@@ -45,10 +46,9 @@ class SideCalls:
         failure = Kind.CONTENT_FILTER.value if outcome.stop is Stop.FILTERED else None
         return Answer(outcome.text, outcome.stop is Stop.CUT_OFF, called_tool=bool(outcome.calls), failure=failure)
 
-    def count(self, text: str, timeout_s: float) -> Steps[int]:
+    def count(self, like: Json, text: str, timeout_s: float) -> Steps[int]:
         """The server's own count of a request that holds `text` alone, or 0."""
-        oldest_cap = {self._format.output_cap_fields[-1]: 1}  # Ollama ignores the newer name
-        request = self._format.plain_request(oldest_cap, self._route.target.model, text, 1)
+        request = self._format.counting_request(self._format.with_model(like, self._route.target.model), text)
         outcome = yield from self._ask(request, timeout_s, "counting")
         return outcome.usage.input_tokens if isinstance(outcome, ModelReply) and outcome.usage else 0
 
@@ -59,6 +59,8 @@ class SideCalls:
         known = route.quirks | services.profiles.profile(route.target, self._given_window).quirks
         learned = services.side_call_quirks.get(route.target) or frozenset()
         deadline = services.clock.now() + timeout_s
+        if self.forbids_dropping or route is not self._route:  # nothing is known of another model's window
+            request = format.without_dropping(request)
         with otel.of_side_call(format, request, route.target, purpose):
             for _ in range(_MOST_FORMS):
                 adapted = format.adapted(request, known | learned) if known | learned else request

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from contextkeel.effects import Background, Close, Head, LinkError, Steps
+from contextkeel.effects import Background, Close, Head, LinkError, Send, Steps
 from contextkeel.exchange.learning import Learning
 from contextkeel.exchange.prepare import Preparer
 from contextkeel.exchange.reading import read_body
@@ -15,23 +15,25 @@ from contextkeel.profiles.profile import Fact, Source
 
 _SMALLEST_THAT_MATTERS, _SMALLEST_AT_A_PROVIDER = 300, 1500  # tokens
 _ASK_EVERY_S = 3600
-_TIMEOUT_S, _LOADING_TIMEOUT_S = 3, 300
+_TIMEOUT_S, LOADING_TIMEOUT_S = 3, 300
 _LARGEST_PAGE_BYTES = 1 << 23
 _SAMPLE_CHARACTERS = 1200
 
 
 class WindowLookUp:
-    def __init__(self, preparer: Preparer, learning: Learning, route: Route, side_calls: SideCalls, has_budget: bool):
+    def __init__(self, preparer: Preparer, learning: Learning, route: Route, side_calls: SideCalls, budget: int | None):
         self._preparer, self._learning, self._route, self._side_calls = preparer, learning, route, side_calls
-        self._known, self._profile = preparer.known, preparer.known.profile
+        self._known, self._profile, self._budget = preparer.known, preparer.known.profile, budget
         is_ollama = discovery.is_ollamas_address(route.target.upstream)
-        self._is_wanted = route.format.lists_models and (is_ollama or not (preparer.given_window or has_budget))
+        self._is_wanted = route.format.lists_models and (is_ollama or not (preparer.given_window or budget))
 
     def before_sending(self) -> Steps[None]:
         if self._claim(urls := discovery.truncator_urls(self._route.target.upstream), _SMALLEST_THAT_MATTERS):
             yield from self._read(urls)
             if self._profile.get(Fact.DROPS_INPUT) and not self._profile.get(Fact.DISCOVERED_WINDOW):
-                yield from self._side_calls.count(".", _LOADING_TIMEOUT_S)  # only a loaded model has a window
+                yield from self._side_calls.count(
+                    self._preparer.conversation.request, ".", LOADING_TIMEOUT_S
+                )  # only a loaded model has a window
                 yield from self._read(urls)
         if self._profile.get(Fact.DROPS_INPUT) and (window := self._preparer.window):
             yield from self._measure(window)
@@ -42,6 +44,9 @@ class WindowLookUp:
             urls := [*discovery.metadata_urls(self._route.target.upstream)], _SMALLEST_AT_A_PROVIDER
         ):
             yield Background(self._read(urls))
+
+    def after_overflow(self) -> Steps[None]:
+        yield from ()
 
     def _claim(self, urls: list[str], least_tokens: int) -> bool:
         """True at most once an hour."""
@@ -54,28 +59,36 @@ class WindowLookUp:
 
     def _read(self, urls: list[str]) -> Steps[None]:
         for url in urls:
-            page = None
             try:
-                head: Head = yield self._route.get(url, _TIMEOUT_S)
-                body = yield from read_body(_LARGEST_PAGE_BYTES, _TIMEOUT_S)
-                with suppress(ValueError, RecursionError):
-                    page = loads(body) if head.status == 200 else None
+                page = yield from self._page(url)
             except LinkError as error:
                 if not error.connected:  # the server may be starting
                     self._profile.asked_at.pop(urls[0], None)
                 if error.timed_out or not error.connected:
                     break
-            yield Close()
+                continue
             self._learning.state(Fact.DROPS_INPUT, discovery.is_a_truncators_page(url, page), Source.METADATA)
-            self._learning.state(
-                Fact.DISCOVERED_WINDOW,
-                window := discovery.stated_window(page, self._route.target.model),
-                Source.METADATA,
-            )
+            window = discovery.stated_window(page, self._route.target.model)
+            self._learning.state(Fact.DISCOVERED_WINDOW, window, Source.METADATA)
             if window or discovery.is_a_truncators_page(url, page):
                 break
-        yield Close()
         yield from self._known.save_profile()
+
+    def _page(self, url: str) -> Steps[object]:
+        return (yield from self._fetch(self._route.get(url, _TIMEOUT_S)))
+
+    def _fetch(self, send: Send) -> Steps[object]:
+        """The JSON of a good answer, or None. Raises `LinkError`."""
+        try:
+            head: Head = yield send
+            body = yield from read_body(_LARGEST_PAGE_BYTES, send.timeout_s)
+        except LinkError:
+            yield Close()
+            raise
+        yield Close()
+        with suppress(ValueError, RecursionError):
+            return loads(body) if head.status == 200 else None
+        return None
 
     def _measure(self, window: int) -> Steps[None]:
         """Such a server never says that our count was low, and a stream reports no usage. So have it count a sample."""
@@ -95,8 +108,8 @@ class WindowLookUp:
             and script > (-1 if self._known.guesses.measured_script is None else self._known.guesses.measured_script)
         ):
             theirs, frame = (
-                (yield from self._side_calls.count(sample, _LOADING_TIMEOUT_S)),
-                (yield from self._side_calls.count(".", _LOADING_TIMEOUT_S)),
+                (yield from self._side_calls.count(conversation.request, sample, LOADING_TIMEOUT_S)),
+                (yield from self._side_calls.count(conversation.request, ".", LOADING_TIMEOUT_S)),
             )
             ratio = min(calibration.HIGHEST_RATIO, 1.05 * (theirs - frame + 1) / ours) if theirs and frame else 0
             self._known.guesses = self._known.guesses.but(

@@ -9,16 +9,18 @@ from contextkeel.formats.base import Format
 from contextkeel.formats.chat.format import Chat
 from contextkeel.formats.converse.format import Converse
 from contextkeel.formats.gemini.format import Gemini
+from contextkeel.formats.ollama.format import Ollama
 from contextkeel.formats.responses.format import Responses
 from contextkeel.jsonio import Json
 
 FORMATS: dict[str, Format] = {
-    format.name: format for format in (Chat(), Converse(), Anthropic(), Responses(), Gemini())
+    format.name: format for format in (Chat(), Converse(), Anthropic(), Responses(), Gemini(), Ollama())
 }
 ROUTED = (*FORMATS.values(), AnthropicOnBedrock(), AnthropicOnVertex())
 """With each other way in which a format is served."""
+_MOST_DISTINCT_FIRST = sorted(FORMATS.values(), key=lambda format: format.name != "ollama")  # it has Chat's signs too
 
-# Ollama and Cohere, Google's Code Assist, Bedrock, Vertex, and plain completions.
+# Cohere, Ollama's /api/generate, Google's Code Assist, Bedrock, Vertex, and plain completions.
 _UNSPOKEN_ENDING = re.compile(
     r"(/chat|/api/generate|:(stream)?generateContent|/invoke(-with-response-stream)?"
     r"|:(stream)?rawPredict|/completions?|/interactions)/?$",
@@ -40,7 +42,7 @@ def format_of(request: Json, name: str | None = None) -> Format:
             f"a request must be a dict with 'messages', 'input' or 'contents', not {type(request).__name__}"
         )
     if name is None:  # plain user and assistant text is valid in several formats, and so is a Chat view of it
-        return next((format for format in FORMATS.values() if format.looks_like(request)), FORMATS["chat"])
+        return next((format for format in _MOST_DISTINCT_FIRST if format.looks_like(request)), FORMATS["chat"])
     if name not in FORMATS:
         raise InvalidRequest(f"format must be one of {', '.join(FORMATS)}, not {name!r}")
     return FORMATS[name]

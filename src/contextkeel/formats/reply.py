@@ -42,6 +42,7 @@ class ModelReply:
     calls: list[ToolCall] = field(default_factory=list)  # those that the client is to run
     has_more: bool = False  # such as audio, readable reasoning, or a hosted tool's work
     has_broken_call: bool = False  # the provider says that the model failed to write one
+    is_unfinished: bool = False  # it says that more is to come
     is_resumable: bool = False  # though cut off, its calls are whole, and a token goes on from them
     usage: Usage | None = None
     id: str = ""

@@ -1,5 +1,6 @@
 """Finds a model's window in a server's own metadata. This module says where to look and reads the answers."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from contextkeel.jsonio import Json
 
 _OLLAMA_PAGE, _LM_STUDIO_PAGE, _LLAMA_CPP_PAGE = "/api/ps", "/api/v1/models", "/props"
 _OLLAMA_PORT = 11434
+_FIRST_OLLAMA_THAT_CAN_REFUSE = (0, 12, 6)
 _NAME_FIELDS = ("id", "name", "model", "key")
 # The window as loaded comes before the most that the model could take.
 _WINDOW_PATHS = (
@@ -36,6 +38,19 @@ def truncator_urls(base_url: str) -> list[str]:
     """The pages of the servers that drop input without a word."""
     pages = (_OLLAMA_PAGE, _LM_STUDIO_PAGE) if _is_self_hosted(base_url) else ()
     return [base_url.removesuffix("/v1") + page for page in pages]
+
+
+def loaded_models_url(base_url: str) -> str:
+    return base_url + _OLLAMA_PAGE
+
+
+def version_url(base_url: str) -> str:
+    return base_url + "/api/version"
+
+
+def can_refuse(version_page: object) -> bool:
+    stated = version_page.get("version") if isinstance(version_page, dict) else None
+    return tuple(map(int, re.findall(r"\d{1,9}", str(stated))[:3])) >= _FIRST_OLLAMA_THAT_CAN_REFUSE
 
 
 def _is_self_hosted(base_url: str) -> bool:

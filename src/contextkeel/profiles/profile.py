@@ -15,6 +15,7 @@ class Fact(StrEnum):
     STATED_WINDOW = auto()
     DISCOVERED_WINDOW = auto()
     DROPS_INPUT = auto()  # the server is of a make that truncates without a word
+    CAN_REFUSE = auto()  # such a server is new enough to refuse instead, when it is told to
     PER_MINUTE = auto()
     MAX_BYTES = auto()
     MAX_OUTPUT = auto()

@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from contextkeel.effects import Head, Headers, LinkError, Send
-from contextkeel.formats import Format
+from contextkeel.formats import FORMATS, Format
 from contextkeel.proxy.config import is_loopback
 from contextkeel.proxy.gathering import Gatherer
 from contextkeel.proxy.headers import end_to_end
@@ -18,6 +18,7 @@ from contextkeel.proxy.refusal import Refusal
 
 _CONNECT_S = 10
 _LONGEST_HEADER_BYTES = 65536
+_STREAM_TYPES = tuple({format.framing.content_type for format in FORMATS.values()})
 _VERSION = re.compile(r"v\d+\w*")
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 _UNSENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
@@ -97,7 +98,7 @@ class AiohttpLink:
             )
         except _FAILURES as error:
             raise _link_error(error) from None
-        is_events = response.headers.get("content-type", "").startswith("text/event-stream")
+        is_events = response.headers.get("content-type", "").startswith(_STREAM_TYPES)
         self._read = Gatherer(response).read if is_events else response.content.readany
         return Head(response.status, end_to_end(response.headers.items()))
 

@@ -12,6 +12,8 @@ MARKER_CORRECTION = (
 
 
 def flaw_in(reply: ModelReply, *, view_has_markers: bool, needs_answer: bool) -> FailedAttempt | None:
+    if reply.is_unfinished:
+        return flawed(None, "the reply ended before the model had finished")
     if reply.has_broken_call:
         return flawed(Flaw.HALF_A_CALL, "the model's tool call was malformed")
     if needs_answer and reply.stop is Stop.FINISHED and reply.is_empty:

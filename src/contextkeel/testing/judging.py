@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from contextkeel.jsonio import Json, dumps, loads
-from contextkeel.testing import anthropic, chat, converse, gemini, responses, signatures
+from contextkeel.testing import anthropic, chat, converse, gemini, ollama, responses, signatures
 from contextkeel.testing.counting import Part, parts_of
 from contextkeel.testing.faults import Fault
 from contextkeel.testing.rules import FormatName, Rules
@@ -34,6 +34,7 @@ APIS: dict[FormatName, Api] = {
     "responses": responses,
     "converse": converse,
     "gemini": gemini,
+    "ollama": ollama,
 }
 _WINDOW_IS_FOR_INPUT = ("gemini",)
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
@@ -65,7 +66,7 @@ def sign_thinking(body: Json) -> Json:
 
 
 def examine(body: Json, format: FormatName, rules: Rules, model: str | None = None) -> Verdict:
-    api = APIS[format]
+    api, rules = APIS[format], rules_for(body, format, rules)
     for name in ("reasoning", "thinking", "stream_options"):
         if not isinstance(body.get(name), dict | None):
             return Verdict(format=format, problems=[f"Invalid type for '{name}': expected an object."])
@@ -89,6 +90,10 @@ def examine(body: Json, format: FormatName, rules: Rules, model: str | None = No
     )
 
 
+def rules_for(body: Json, format: FormatName, rules: Rules) -> Rules:
+    return ollama.rules_for(body, rules) if format == "ollama" else rules
+
+
 def total(parts: list[Part], rules: Rules) -> int:
     return round(sum(part.tokens for part in parts) * rules.token_ratio)
 
@@ -104,6 +109,8 @@ def _guess_format(body: Json) -> FormatName:
         return "responses"
     if converse.is_own(body):
         return "converse"
+    if body.keys() & {"options", "keep_alive", "think", "truncate"}:
+        return "ollama"
     blocks = [
         block
         for message in body["messages"] or ()

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import httpx2
 
 from contextkeel.jsonio import Json, dumps, loads
-from contextkeel.testing import gemini, routes, server
+from contextkeel.testing import gemini, ollama, routes, server
 from contextkeel.testing.billing import PromptCache, tokens_after_truncation
 from contextkeel.testing.counting import count_texts
 from contextkeel.testing.delivery import Delivery, error_response, streamed_response, whole_response
 from contextkeel.testing.faults import Fault
-from contextkeel.testing.judging import APIS, Verdict, examine, output_cap, total
+from contextkeel.testing.judging import APIS, Verdict, examine, output_cap, rules_for, total
 from contextkeel.testing.rules import FormatName, Rules
 from contextkeel.testing.script import BilledReply, Call, Reply, Request
 from contextkeel.testing.transport import Transport
@@ -52,6 +52,7 @@ class Provider(Rules):
         self._lock = threading.Lock()
         self._cache = PromptCache()
         self._models_seen: dict[str, None] = {}
+        self._loaded: dict[str, int | None] = {}
         self._releases = 0
 
     def transport(self) -> Transport:
@@ -102,7 +103,7 @@ class Provider(Rules):
         return self._reply(request, verdict, request.reply, fault)
 
     def _examine(self, request: Request) -> Verdict:
-        if request.route in ("models", "unknown"):
+        if request.route in ("models", "load", "unknown"):
             return Verdict(format=request.format, problems=[])
         if not request.body:
             return Verdict(format=request.format, problems=["The request body is not a JSON object with fields."])
@@ -137,7 +138,7 @@ class Provider(Rules):
         return None
 
     def _overflow(self, request: Request, native_message: str) -> Fault:
-        limit = self.window_of(request.model) or 0
+        limit = self._window_for(request) or 0
         if self.overflow is None:
             return Fault(status=400, kind="overflow", message=native_message)
         if callable(self.overflow):
@@ -145,8 +146,13 @@ class Provider(Rules):
         wording = "Bad request." if self.overflow == "vague" else self.overflow
         return Fault(status=400, message=wording.format(limit=limit, used=request.tokens))
 
+    def _window_for(self, request: Request) -> int | None:
+        return rules_for(request.body, request.format, self).window_of(request.model)
+
     def _note(self, request: Request) -> None:
-        if request.method == "GET" and request.path in routes.LOCAL_SERVER_PAGES:
+        if request.format == "ollama" and request.model:
+            self._loaded[request.model] = self._window_for(request)
+        if request.route == "load" or (request.method == "GET" and request.path in routes.LOCAL_SERVER_PAGES):
             return
         with self._lock:
             self.request_count += 1
@@ -199,14 +205,17 @@ class Provider(Rules):
     def _bill(self, request: Request, verdict: Verdict, reply: Reply) -> int:
         if reply.input_tokens is not None:
             return reply.input_tokens
-        window = self.window_of(request.model)
+        window = self._window_for(request)
         if window is not None and verdict.tokens > window:
+            request.truncated = True
             return tokens_after_truncation(verdict.parts, window, self)
         with self._lock:
             request.cached_tokens = total(self._cache.read_and_write(request.model, verdict.parts), self)
         return verdict.tokens
 
     def _metadata(self, request: Request) -> Json:
+        if request.format == "ollama":
+            return ollama.metadata(request, self, self._loaded.copy())
         if request.route == "count" and request.format == "gemini":
             return {"totalTokens": request.tokens}
         if request.route == "count":

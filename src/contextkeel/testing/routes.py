@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from contextkeel.jsonio import Json, loads
-from contextkeel.testing import converse, gemini
+from contextkeel.testing import converse, gemini, ollama
 from contextkeel.testing.rules import Rules
 from contextkeel.testing.script import Request
 
-LOCAL_SERVER_PAGES = ("/api/ps", "/api/v1/models")  # contextkeel asks whether this is Ollama or LM Studio
+LOCAL_SERVER_PAGES = (
+    "/api/ps",
+    "/api/version",
+    "/api/v1/models",
+)  # contextkeel asks whether this is Ollama or LM Studio
 _MODELS = re.compile(r"/models(?:/(.+))?$")
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
 
@@ -39,6 +43,7 @@ def identify(request: Request) -> None:
         request.route = "count"
     converse.identify(request, path)
     gemini.identify(request, path)
+    ollama.identify(request, path)
 
 
 def missing_fields(request: Request) -> list[str]:

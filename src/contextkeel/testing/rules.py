@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-FormatName = Literal["chat", "anthropic", "responses", "converse", "gemini"]
+FormatName = Literal["chat", "anthropic", "responses", "converse", "gemini", "ollama"]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -18,6 +18,8 @@ class Rules:
     check_signatures: bool = True
     user_first: bool = False
     """As Bedrock and many chat templates demand."""
+    paired_calls: bool = False
+    """Whether Ollama, too, demands a result for each call and a call for each result."""
 
     # Variants of Chat Completions.
     single_system: bool = False

@@ -51,10 +51,12 @@ class Request:
     body: Json = field(default_factory=dict, repr=False)
     number: int = 0
     format: FormatName = "chat"
-    route: Literal["reply", "count", "models", "unknown"] = "unknown"
+    route: Literal["reply", "count", "models", "load", "unknown"] = "unknown"
     model: str = ""
     tokens: int = 0
     cached_tokens: int = 0
+    truncated: bool = False
+    """Whether a part of the input was dropped without a word."""
     problems: list[str] = field(default_factory=list)
     status: int | None = None
     reply: Reply | None = None

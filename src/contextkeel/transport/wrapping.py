@@ -41,6 +41,7 @@ _SDKS = (
     _Sdk("anthropic", "stainless", "anthropic", "Anthropic"),
     _Sdk("botocore", "boto", "aws.bedrock", "boto3's bedrock-runtime"),
     _Sdk("google.genai", "genai", "gcp.gen_ai", "google-genai"),
+    _Sdk("ollama", "ollama", "ollama", "Ollama"),
 )
 
 

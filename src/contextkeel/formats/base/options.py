@@ -13,6 +13,7 @@ _FOUND_BY_A_SEARCH = 5
 class Options(ABC):
     output_cap_fields: ClassVar[tuple[str, ...]]
     schema_fields: ClassVar[tuple[str, ...]]
+    drops_input: ClassVar[bool] = False  # its servers cut what is too long without a word, unless they are told not to
     harmless_tools: ClassVar[tuple[str, ...]] = ()  # prefixes of the types that the client runs, or that change nothing
     client_tools: ClassVar[tuple[str, ...]] = ("function", "custom")
 
@@ -42,6 +43,14 @@ class Options(ABC):
 
     def with_lower_cap(self, request: Json, cap: int) -> Json:
         return self.with_output_cap(request, cap)
+
+    def window_asked(self, request: Json) -> int | None:
+        """The window that the server is to give this request."""
+        return None
+
+    def without_dropping(self, request: Json) -> Json:
+        """`request`, telling a server that `drops_input` to refuse it instead."""
+        return request
 
     def thinking_budget(self, request: Json) -> int:
         """Tokens of the output cap that the request sets aside for reasoning."""

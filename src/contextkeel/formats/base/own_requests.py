@@ -46,6 +46,18 @@ class OwnRequests(History):
         attached = [self.file_part(file) for each in files for file in each]
         return [*self.join_results(results), self.user_message(FILES_OF_RESULTS, attached)]
 
+    def loading_call(self, request: Json) -> tuple[str, Json] | None:
+        """The endpoint and the body that load the model as `request` would, and ask it nothing."""
+        return None
+
+    def confirms_loading(self, answer: object) -> bool:
+        return False
+
+    def counting_request(self, request: Json, text: str) -> Json:
+        """The cheapest request whose usage says how the model of `request` counts `text`."""
+        oldest_cap = dict.fromkeys(self.output_cap_fields[-1:], 1)  # local servers ignore the newer name
+        return self.plain_request(oldest_cap, self.model(request), text, 1)
+
     def with_more_room(self, options: Json) -> Json | None:
         """Options for `new_request` with a higher output cap, if the cap was ours to choose."""
         return None
