@@ -1,7 +1,9 @@
 """Ollama's own client, wrapped and through the proxy."""
 
+import asyncio
 import json
 import socket
+from base64 import b64encode
 from contextlib import closing
 
 import httpx
@@ -238,3 +240,33 @@ def test_a_body_is_known_by_its_shape():
     assert format_of({"messages": [system, user | {"images": ["bmV3"]}]}).name == "ollama"
     assert format_of({"messages": History("ollama").user("Go.").work(1).items}).name == "ollama"
     assert format_of(History("chat", think=True).user("Go.").work(1).request).name == "chat"
+
+
+@pytest.mark.parametrize("way", ["complete", "stream", "acomplete", "astream"])
+def test_a_durable_run_calls_tools_and_shows_their_images(provider, url, way, tmp_path):
+    png = b"\x89PNG\r\n\x1a\n" + bytes(50)
+
+    def read(page: int):
+        """Read a page."""
+        return png if page == 2 else "Page one."
+
+    async def run_async(run):
+        async with ollama.AsyncClient(url, trust_env=False) as client:
+            if way == "acomplete":
+                return await run.acomplete(client, **task)
+            return [event async for event in run.astream(client, **task)]
+
+    provider.replies = [Reply(calls=[Call("read", {"page": 1}), Call("read", {"page": 2})]), ANSWER]
+    provider.faults = [None, Fault.cut(after_events=1)]
+    provider.default_reply, task = ANSWER, {"model": "main", "prompt": "Read.", "options": {"num_ctx": 8192}}
+    keel = Keel(store=tmp_path / "runs.db", clock=InstantClock())
+    with keel.run("one", tools=[read]) as run, ollama.Client(url, trust_env=False) as client:
+        if way.startswith("a"):
+            asyncio.run(run_async(run))
+        else:
+            list(getattr(run, way)(client, **task))
+        assert run.messages[-1] == {"role": "assistant", "content": ANSWER}
+    sent = provider.requests[1].body
+    assert sent["stream"] == ("stream" in way) and sent["options"] == {"num_ctx": 8192}
+    assert [message.get("tool_name") for message in sent["messages"]] == [None, None, "read", "read", None]
+    assert sent["messages"][-1]["images"] == [b64encode(png).decode()]

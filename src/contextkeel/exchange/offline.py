@@ -26,7 +26,8 @@ def _fitting(services: Services, conversation: Conversation) -> Steps[Fitted]:
     def note(action: str, **data: object) -> None:
         services.events.emit(action, conversation.target, **data)
 
-    preparer = Preparer(services, conversation, services.settings.window, note)
+    window = conversation.format.window_asked(conversation.request) or services.settings.window
+    preparer = Preparer(services, conversation, window, note)
     yield from preparer.gather()
     outgoing = yield from preparer.prepare()
     if not (outgoing and outgoing.fitted):

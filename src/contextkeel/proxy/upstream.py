@@ -76,7 +76,7 @@ class AiohttpLink:
     async def send(self, request: Send) -> Head:
         silence_s = None if request.timeout_s else self._silence_s
         head = await self.start(request.method, request.url, request.headers, request.body or None, silence_s)
-        if self._on_accepted and request.body and head.status < 300:
+        if self._on_accepted and request.purpose != "look-up" and head.status < 300:
             self._on_accepted(request.body)
         return head
 

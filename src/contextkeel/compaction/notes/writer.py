@@ -53,6 +53,9 @@ class NoteWriter:
         window = window if settings.summarizer == "same" and not settings.notes.window else None
         budget = (settings.budget if window and not settings.window else None) or 0
         self._window = settings.notes.window or window or UNKNOWN_WINDOW
+        asked = self._conversation.format.window_asked(self._conversation.request)
+        if asked and not callable(settings.summarizer):  # our calls ask for the same window, so it is certain
+            self._window, budget = min(self._window, asked), 0
         self._window_is_assumed = self._window < WINDOW_PER_BUDGET * budget
         if self._window_is_assumed:
             self._window = int(self._window * WINDOW_PER_BUDGET)

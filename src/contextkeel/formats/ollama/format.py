@@ -7,6 +7,7 @@ from urllib.parse import SplitResult
 
 from contextkeel.formats.base import Format
 from contextkeel.formats.entry import Entry, ToolCall
+from contextkeel.formats.files import FILES_OF_RESULTS, EncodedFile
 from contextkeel.formats.ollama import messages
 from contextkeel.formats.ollama.stream import OllamaParser, OllamaSplice
 from contextkeel.formats.parts import objects, paragraphs, string
@@ -107,6 +108,20 @@ class Ollama(Format):
 
     def new_request(self, model: str, system: str | None, history: list[Json], options: Json) -> Json:
         return super().new_request(model, system, history, options) | {"stream": False}
+
+    def with_answer_schema(self, request: Json, schema: Json) -> Json:
+        """The server holds every reply to its `format`, so under one the model could call no tool."""
+        asked = super().with_answer_schema(request, schema)
+        return asked if request.get("tools") else {**asked, "format": schema}
+
+    def join_with_files(self, results: list[Json], files: list[list[EncodedFile]]) -> list[Json]:
+        """The server takes no file but an image."""
+        found = [file for each in files for file in each]
+        images = [{"image": file.base64} for file in found if file.is_image]
+        left_out = [
+            f"[{file.media_type} left out: this model takes only images]" for file in found if not file.is_image
+        ]
+        return [*results, self.user_message("\n".join([FILES_OF_RESULTS, *left_out]), images)]
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         """Nothing can forbid a call, and the tools stay for the cache. A reply that makes one is not used."""
