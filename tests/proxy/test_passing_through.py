@@ -153,7 +153,7 @@ def test_another_route_of_an_upstream_that_is_down_may_be_retried_by_the_client(
 
 def test_a_chat_route_that_is_not_protected_gets_one_warning(start, http, provider, caplog):
     url = start()
-    for path in ("/api/chat", "/api/chat", "/v1/embeddings", "/api/chat"):
+    for path in ("/v2/chat", "/v2/chat", "/v1/embeddings", "/v2/chat"):
         http.post(url + path, json=HELLO)
     assert provider.request_count == 4
     assert [("/chat" in line, "unprotected" in line) for line in caplog.messages] == [(True, True)]

@@ -145,7 +145,7 @@ def test_keys_and_messages_stay_out_of_the_log_and_keys_out_of_the_store(http, p
     with Process(upstream, *options, env={"CONTEXTKEEL_ACCESS_TOKEN": "token-secret"}) as proxy:
         headers = {"authorization": "Bearer sk-secret", "x-contextkeel-token": "token-secret"}
         body = {"model": "main\nINFO forged" + "x" * 5000, "messages": chat_history(10)}
-        for path in (CHAT, CHAT, "/sk-secret/api/chat"):
+        for path in (CHAT, CHAT, "/sk-secret/v2/chat"):
             http.post(f"{proxy.url}{path}?key=sk-secret", json=body, headers=headers)
         with raw_request(proxy.url, f"POST {CHAT}", {"authorization": "Bearer sk-secret\x01"}) as connection:
             assert b"400" in connection.readline()
