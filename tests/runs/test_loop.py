@@ -225,3 +225,13 @@ def test_a_cancelled_run_does_not_repeat_a_tool_that_is_still_on_its_thread(disk
     asyncio.run(main())
     until(lambda: effects, "the tool's thread")
     assert (complete(disk, provider, [send]), effects) == ("Sent.", ["sent"])
+
+
+def test_a_call_that_looks_like_another_formats_does_not_change_the_runs(disk):
+    bank, provider = Bank(), Provider(replies=["Hello.", "Paid."])
+    complete(disk, provider)
+    with Run("job", store=disk, tools=[bank.pay]) as run:
+        run.add(
+            {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "pay", "arguments": {"invoice": 1}}}]}
+        )
+        assert run.call_tools() == [{"role": "tool", "tool_call_id": "c", "content": "paid 1"}]

@@ -1,6 +1,7 @@
 """Messages that do not say which format is theirs, as in a log or a run's journal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from contextkeel.errors import InvalidRequest
@@ -36,9 +37,10 @@ def read(message: Json) -> Entry:
     return next((entry for _, entry in _readings(message)), Entry(role="assistant"))
 
 
-def calls_in(message: Json) -> tuple[str | None, list[ToolCall]]:
-    """A message's function calls, and the format that they show it to have."""
-    found = ((name, [call for call in entry.calls if call.is_function]) for name, entry in _readings(message))
+def calls_in(message: Json, likely: str | None = None) -> tuple[str | None, list[ToolCall]]:
+    """A message's function calls, and the format that they show it to have. The `likely` one is tried first."""
+    readings = chain(_read_as([FORMATS[likely]] if likely else [], message), _readings(message))
+    found = ((name, [call for call in entry.calls if call.is_function]) for name, entry in readings)
     return next(((name, calls) for name, calls in found if calls), (None, []))
 
 
@@ -60,7 +62,11 @@ def tool_in(definition: Json | None) -> tuple[str | None, str | None, Json | Non
 
 def _readings(message: Json) -> Iterator[tuple[str, Entry]]:
     owner = _owner_of(message)
-    for format in [owner] if owner else FORMATS.values():
+    yield from _read_as([owner] if owner else FORMATS.values(), message)
+
+
+def _read_as(formats: Iterable[Format], message: Json) -> Iterator[tuple[str, Entry]]:
+    for format in formats:
         try:
             entry = format.read(message)
         except (InvalidRequest, *MISSHAPEN):

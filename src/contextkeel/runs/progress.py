@@ -120,7 +120,7 @@ class Progress:
             return
         self.messages.append(message)
         self.calls = unanswered
-        api, calls = unlabelled.calls_in(message)
+        api, calls = unlabelled.calls_in(message, self.api)
         if calls and not self.calls:
             self.api, self.step = api, self.step + 1
         for position, call in enumerate(calls, self.calls[-1].position + 1 if self.calls else 0):

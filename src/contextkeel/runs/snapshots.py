@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from contextkeel.formats import FORMATS
-from contextkeel.formats.unlabelled import stated_role
+from contextkeel.formats import FORMATS, unlabelled
 from contextkeel.jsonio import Json
 from contextkeel.runs.changes import checked_messages
 from contextkeel.runs.errors import RunError
@@ -130,9 +129,13 @@ def _progress_of(snapshot: Snapshot) -> Progress:
     vars(progress).update({name: getattr(snapshot, name) for name in _COPIED}, api=api)
     lines = list(snapshot.calls)
     progress.calls = [_with_outcome(call, lines) for call in progress.calls]
-    if progress.calls or not progress.messages or stated_role(progress.messages[-1]) != "assistant":
+    if progress.calls or not progress.messages or not _is_from_the_model(progress.messages[-1]):
         progress.answer = None
     return progress
+
+
+def _is_from_the_model(message: Json) -> bool:
+    return unlabelled.stated_role(message) is not None and unlabelled.read(message).role == "assistant"
 
 
 def _with_outcome(call: RunCall, lines: list[_LedgerLine]) -> RunCall:
