@@ -41,6 +41,11 @@ def test_attachments_go_with_the_request_and_bytes_stay_bytes(odd):
     assert blocks_in(view_of(history.request))[:2] == [IMAGE, REPORT]
 
 
+def test_white_space_between_a_document_and_a_cache_point_stays():
+    asked = [{"text": "Read this."}, REPORT, {"text": "\n"}, CACHE_POINT]
+    assert blocks_in(view_of(History("converse").user("Start.").chatter(120).say("So.").user(asked).request))[-4:] == asked
+
+
 def test_a_document_of_plain_text_counts_by_its_size():
     def tokens(data):
         document = {"document": {"format": "txt", "name": "Log", "source": {"bytes": data}}}

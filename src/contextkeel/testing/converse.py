@@ -70,7 +70,7 @@ def _shape_problems(body: Json) -> Iterator[str]:
         for position, block in enumerate(content):
             if len(block) != 1 or not block.keys() <= _KINDS:
                 yield f"ContentBlock object at {place}.{position} must set one of the following keys: text, image."
-            elif "text" in block and not block["text"].strip():
+            elif "text" in block and not (block["text"] and any(map(_says_something, content))):
                 yield f"The text field in the ContentBlock object at {place}.{position} is blank."
             elif (result := block.get("toolResult")) and result.get("status") == "error" and not result["content"]:
                 yield f"The content field at {place}.{position}.toolResult cannot be empty when status value is error."
@@ -113,6 +113,10 @@ def _document_problems(messages: list[Json]) -> Iterator[str]:
             yield "Images and documents can only be included in user messages."
 
 
+def _says_something(block: Json) -> bool:
+    return "cachePoint" not in block and ("text" not in block or bool(block["text"].strip()))
+
+
 def _is_hosted(block: Json) -> bool:
     return bool(block["toolUse"].get("type") == "server_tool_use")
 
@@ -135,9 +139,9 @@ def _translated(blocks: list[Json], role: str) -> list[Json]:
     """A cache point marks the block before it."""
     found: list[Json] = []
     for block in blocks:
-        if "cachePoint" not in block:
+        if _says_something(block):
             found.append(block if role == "tools" else _block(block, role))
-        elif found:
+        elif found and "cachePoint" in block:
             found[-1] = found[-1] | {"cache_control": block["cachePoint"]}
     return found
 
@@ -156,7 +160,7 @@ def _block(block: Json, role: str) -> Json:
         call = {"id": value["toolUseId"], "name": value["name"], "input": value["input"]}
         return {"type": "server_tool_use" if _is_hosted(block) else "tool_use", **call}
     if kind == "toolResult":
-        content = [_block(inner, role) for inner in value["content"] if inner.get("text", "x").strip()]
+        content = _translated(value["content"], role)
         kind = "hosted_tool_result" if role == "assistant" else "tool_result"
         return {"type": kind, "tool_use_id": value["toolUseId"], "content": content}
     if kind == "reasoningContent":

@@ -8,7 +8,7 @@ from contextkeel.formats.base.history import History
 from contextkeel.formats.converse import blocks
 from contextkeel.formats.converse.blocks import blocks_of, media_in, said_in, text_in
 from contextkeel.formats.entry import Entry, ToolCall
-from contextkeel.formats.parts import objects
+from contextkeel.formats.parts import objects, string
 from contextkeel.jsonio import Json
 
 
@@ -115,9 +115,9 @@ class ConverseHistory(History):
 
 
 def with_blocks(message: Json, content: list[Json]) -> Json | None:
-    """Without blank text, which a model may write but Bedrock refuses to read. None if nothing is left."""
-    content = [block for block in content if "text" not in block or (said_in(block) or "").strip()]
-    if all("cachePoint" in block for block in content):
+    """Without empty text, which Bedrock refuses. White space stays: it parts a document from a cache point."""
+    content = [block for block in content if block.get("text") != ""]
+    if all("cachePoint" in block or string(block.get("text")).isspace() for block in content):
         return None
     return message if content == message.get("content") else {**message, "content": content}
 
