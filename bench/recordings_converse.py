@@ -91,7 +91,9 @@ def outcome_of(got, first, second):
     if got is None or got in (first, second):
         return "error" if got is None else "whole"
     reasoning = [each for each in got if "reasoning" in each[0][2]]
-    answers = [[piece for place, piece in reply if piece and place[2] in ("text", "toolUseinput")] for reply in (got, second)]
+    answers = [
+        [piece for place, piece in reply if piece and place[2] in ("text", "toolUseinput")] for reply in (got, second)
+    ]
     is_sound = reasoning == [each for each in first if "reasoning" in each[0][2]] and answers[0] == answers[1]
     return "the first's whole reasoning, then the second's whole answer" if reasoning and is_sound else None
 

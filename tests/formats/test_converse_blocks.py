@@ -43,7 +43,9 @@ def test_attachments_go_with_the_request_and_bytes_stay_bytes(odd):
 
 def test_white_space_between_a_document_and_a_cache_point_stays():
     asked = [{"text": "Read this."}, REPORT, {"text": "\n"}, CACHE_POINT]
-    assert blocks_in(view_of(History("converse").user("Start.").chatter(120).say("So.").user(asked).request))[-4:] == asked
+    assert (
+        blocks_in(view_of(History("converse").user("Start.").chatter(120).say("So.").user(asked).request))[-4:] == asked
+    )
 
 
 def test_a_document_of_plain_text_counts_by_its_size():
@@ -70,6 +72,11 @@ def test_what_a_guardrail_was_shown_stays_under_it_in_the_record():
     blocks = blocks_in(view_of(history.say("Done.").user([guarded("Thanks.")]).request))
     assert [next(iter(block)) for block in blocks if "4111-1111" in text_of(block)] == ["guardContent"]
     assert blocks[-1] == guarded("Thanks.")
+
+
+def test_a_guarded_record_can_have_a_document():
+    history = History("converse", guardrailConfig=GUARDRAIL).user([{"text": "See this."}, REPORT, guarded("Why?")])
+    assert REPORT in blocks_in(view_of(history.work(80).request))
 
 
 def test_a_guardrails_mark_that_moves_makes_no_new_cut():

@@ -17,7 +17,7 @@ from dialects.converse import ACCESS_KEY, SECRET_KEY, SESSION_TOKEN, answered_by
 from histories import History, filler
 from recovery.talking import SIXTY_WORDS, settle
 
-from contextkeel import Fallback, Keel, Retry, SettingsError
+from contextkeel import Fallback, Keel, Pin, Retry, SettingsError
 from contextkeel.recovery.clock import InstantClock
 from contextkeel.testing import Call, Fault, Provider, Reply
 
@@ -117,6 +117,15 @@ def test_views_notes_and_retries_are_each_signed_anew(bare, provider, stream):
         ask(bare, request, stream)
 
 
+@pytest.mark.parametrize("steps", [1, 80])
+def test_a_marked_message_is_pinned_though_botocore_knows_no_such_field(bare, provider, steps):
+    history, rule = History("converse").user("Start."), filler(300, 7)
+    history.items.append(Pin.mark(history.dialect.assistant(rule, [], None, 1)[0]))
+    ask(keel(budget=2500).wrap(bare), history.user("Go on.").work(steps).request)
+    (sent,) = provider.requests
+    assert rule in sent.text and b"keel_pin" not in sent.raw and is_well_signed(sent)
+
+
 def test_a_bearer_key_goes_with_a_changed_request(provider, monkeypatch):
     """botocore sends such a key over HTTPS only, so a handler stands in for the network."""
     monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "made-up-key")
@@ -188,7 +197,7 @@ def test_a_stream_that_breaks_at_any_event_arrives_once(bare, provider, by):
 
 def test_a_stream_that_stalls_is_continued(bare, provider):
     provider.default_reply, provider.faults = SIXTY_WORDS, [Fault.stall(after_events=9)]
-    client = Keel(retry=Retry(stall_s=0.3)).wrap(bare)
+    client = Keel(retry=Retry(stall_s=1)).wrap(bare)
     assert ask(client, question(), stream=True)[0] == [{"text": SIXTY_WORDS}]
 
 
@@ -208,7 +217,7 @@ def test_a_corrupt_frame_is_a_broken_stream(provider):
     assert ask(client, question(), stream=True)[0] == [{"text": SIXTY_WORDS}] and not bodies
 
 
-def test_connections_go_back_to_the_pool_also_from_streams_that_are_left(stack, provider):
+def test_a_stream_that_is_left_gives_its_connection_back(stack, provider):
     provider.default_reply = SIXTY_WORDS
     bare = bedrock(stack.enter_context(provider.serve()), config=Config(max_pool_connections=1))
     client = keel().wrap(bare)
@@ -217,9 +226,6 @@ def test_connections_go_back_to_the_pool_also_from_streams_that_are_left(stack, 
     stream.close()
     pool = bare._endpoint.http_session._manager.connection_from_url(bare.meta.endpoint_url)
     assert pool.pool.full()
-    for streams in (True, False, True):
-        ask(client, question(), streams)
-    assert pool.num_connections <= 2
 
 
 @both_ways

@@ -41,7 +41,9 @@ class ConverseHistory(History):
         guarded = (block for old in replaced for block in blocks_of(old) if "guardContent" in block)
         if not (request.get("guardrailConfig") and any(guarded)):
             return message
-        return {**message, "content": [{"guardContent": {"text": b}} if "text" in b else b for b in message["content"]]}
+        content = [{"guardContent": {"text": block}} if "text" in block else block for block in message["content"]]
+        needs_text = any("document" in block for block in content)
+        return {**message, "content": [{"text": "(Attachments follow.)"}, *content] if needs_text else content}
 
     def cache_mark(self, message: Json) -> Json | None:
         return next((block for block in blocks_of(message) if "cachePoint" in block), None)

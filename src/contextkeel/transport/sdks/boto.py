@@ -13,13 +13,15 @@ from contextkeel.effects import LinkError, Respond
 from contextkeel.errors import SettingsError
 from contextkeel.exchange.request import TENANT_HEADER, ClientRequest
 from contextkeel.formats import FORMATS
-from contextkeel.jsonio import Json, without
+from contextkeel.formats.parts import objects
+from contextkeel.jsonio import Json, dumps, loads, without
+from contextkeel.settings import PIN_MARK
 from contextkeel.transport.binding import Binding
 from contextkeel.transport.clients import SyncEvents
 from contextkeel.transport.sdks.boto_link import OPERATIONS, BotoCall, BotoLink
 from contextkeel.transport.sync_driver import Driver
 
-_SERVICE = "bedrock-runtime"
+_SERVICE, _CONVERSE = "bedrock-runtime", FORMATS["converse"]
 
 
 def takes(client: object) -> bool:
@@ -38,18 +40,43 @@ def wrap(client: Any, binding: Binding) -> Any:
             "wrap cannot protect an aiobotocore or aioboto3 client. Wrap a boto3 client and call it with "
             "asyncio.to_thread, or send the requests through `contextkeel serve` with a Bedrock API key."
         )
-    inner = client._endpoint.inner if binding_of(client) else client._endpoint
+    endpoint, serializer = client._endpoint, client._serializer
+    if binding_of(client):
+        endpoint, serializer = endpoint.inner, serializer.inner
     wrapped = object.__new__(type(client))  # `copy` would recurse in the client's `__getattr__`
-    vars(wrapped).update(vars(client), _endpoint=_ProtectedEndpoint(inner, binding))
+    vars(wrapped).update(
+        vars(client), _endpoint=_ProtectedEndpoint(endpoint, binding), _serializer=_KeepingPins(serializer)
+    )
     return wrapped
 
 
-class _ProtectedEndpoint:
-    def __init__(self, inner: Any, binding: Binding) -> None:
-        self.inner, self.binding = inner, binding
+class _StandIn:
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "inner"), name)
+
+
+class _KeepingPins(_StandIn):
+    """botocore refuses a field that it does not know, so `Pin.mark` has to go around its serializer."""
+
+    def serialize_to_request(self, arguments: Json, operation: Any) -> Any:
+        messages = objects(arguments.get(_CONVERSE.history_field)) if operation.name in OPERATIONS else []
+        if not any(PIN_MARK in message for message in messages):
+            return self.inner.serialize_to_request(arguments, operation)
+        plain = [without(each, PIN_MARK) if isinstance(each, dict) else each for each in _CONVERSE.history(arguments)]
+        request_dict = self.inner.serialize_to_request(_CONVERSE.with_history(arguments, plain), operation)
+        body = loads(request_dict["body"])
+        for sent, given in zip(_CONVERSE.history(body), messages, strict=True):
+            if given.get(PIN_MARK):
+                sent[PIN_MARK] = True
+        return request_dict | {"body": dumps(body)}
+
+
+class _ProtectedEndpoint(_StandIn):
+    def __init__(self, inner: Any, binding: Binding) -> None:
+        self.inner, self.binding = inner, binding
 
     def make_request(self, operation: Any, request_dict: Json) -> Any:
         endpoint = self.inner
@@ -76,7 +103,7 @@ class _Events:
         headers = {name.lower(): _text(value) for name, value in request.headers.items()}
         body = request.body.encode() if isinstance(request.body, str) else bytes(request.body or b"")
         asked = ClientRequest(
-            format=FORMATS["converse"],
+            format=_CONVERSE,
             url=request.url,
             headers=without(headers, "content-length", TENANT_HEADER),
             body=body,

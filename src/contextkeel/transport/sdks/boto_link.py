@@ -98,7 +98,7 @@ class BotoLink:
 
     def close(self) -> None:
         response, self._response = self._response, None
-        if response is not None and isinstance(response.raw, urllib3.HTTPResponse):
+        with suppress(AttributeError):  # a response that a handler made up may have neither
             response.raw.close()
             response.raw.release_conn()
 
