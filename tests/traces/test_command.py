@@ -4,8 +4,9 @@ import json
 
 import pytest
 from cli.commands import attempt, figures, refusal, run
-from histories import History, filler
-from traces.scenes import ask, poster, traced
+from dialects import DIALECTS
+from histories import ALL_FORMATS, History, filler
+from traces.scenes import ask, poster, sent_in, traced
 
 from contextkeel import Shorten
 from contextkeel.recovery.clock import InstantClock
@@ -23,31 +24,38 @@ def converse(send, format="chat", steps=16, result=None):
         send(history.work(1).request)
 
 
-def fitted(folder, format="chat", **settings):
-    """Gives each view as text."""
-    keel, views = traced(folder, **{"budget": 900, **settings}), []
-    converse(lambda request: views.append(json.dumps(keel.fit(request, format=format).request)), format)
-    return views
-
-
 def story(folder, text):
     (found,) = figures("trace", folder, "--why", text)["why"]["conversations"]
     return found
 
 
-def test_why_names_the_turn_at_which_a_text_left_and_the_cause(tmp_path, format):
-    views = fitted(tmp_path, format, strategy="truncate")
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_why_names_the_turn_at_which_a_text_left_and_the_cause(tmp_path, provider, format):
+    def send(request):
+        path, body = DIALECTS[format].on_the_wire(request)
+        post(body, f"https://provider.test{path}").raise_for_status()
+
+    post = poster(traced(tmp_path, budget=900, strategy="truncate"), provider)
+    converse(send, format)
+    assert sent_in(tmp_path) == [request.raw for request in provider.requests]
+    assert [each["model"] for each in figures("inspect", tmp_path)["conversations"]] == ["m"]
+    views = [request.text for request in provider.requests]
     left = next(number for number, view in enumerate(views, 1) if number > 2 and "address" not in view)
     found = story(tmp_path, ADDRESS)
     assert [(step["turn"], step["places"]) for step in found["steps"]] == [(2, ["messages"]), (left, [])]
     assert (found["left_at"], found["in_history"]) == (left, True)
     said = run("trace", tmp_path, "--why", "白驼山").out
-    assert f"left the view at turn {left}" in said and "result of find" in said and "the budget was 900" in said
+    assert (
+        f"left the view at turn {left}" in said
+        and "(result of find) was taken out" in said
+        and "the budget was 900" in said
+    )
     assert story(tmp_path, '{ "who":  "\\u6b27\\u9633" }')["left_at"] == left
 
 
 def test_why_tells_the_record_from_the_notes_and_from_what_never_came(tmp_path):
-    fitted(tmp_path, budget=1200, summarizer=lambda prompt: "包裹要寄出，地址已经查到了。The parcel is yet to be sent.")
+    notes = "包裹要寄出，地址已经查到了。The parcel is yet to be sent."
+    converse(traced(tmp_path, budget=1200, summarizer=lambda prompt: notes).fit)
     assert story(tmp_path, "Send the parcel.")["places"] == ["record"]
     assert "in the notes" in story(tmp_path, "地址已经查到")["verdict"]
     assert story(tmp_path, "You are careful")["places"] == ["prompt"]

@@ -30,7 +30,7 @@ def read(folder: str, caveats: Caveats) -> Iterator[Log]:
 
 
 def _log(name: str, turns: list[TracedTurn]) -> Log:
-    format, request = request_of(turns[-1], None, turns[-1].body)
+    format, request = request_of(turns[-1], turns[-1].body)
     is_system = [format.read(message).role == "system" for message in format.history(request)]
 
     def past_system(index: int) -> int:

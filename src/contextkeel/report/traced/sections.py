@@ -44,7 +44,7 @@ class Sections:
         """Of the request that came in, or of one that went out."""
         body = (call or turn).body
         try:
-            format, request = request_of(turn, call, body)
+            format, request = request_of(turn, body)
             return [*_prompt(format, request), *self._history(format, request, is_view=call is not None)]
         except UNREADABLE:
             return [Section("messages", "other", "a request that cannot be read", body.decode(errors="replace"))]
@@ -78,9 +78,10 @@ class Sections:
             yield from (Section("messages", role, "attachment", media.label, message=index) for media in entry.media)
 
 
-def request_of(turn: TracedTurn, call: TracedCall | None, body: bytes) -> tuple[Format, Json]:
-    format, url = FORMATS[turn.format], (call or turn).url
-    return format, format.request_in(url, loads(body)) if url else loads(body)
+def request_of(turn: TracedTurn, body: bytes) -> tuple[Format, Json]:
+    """With the model, which some formats have in the URL."""
+    format = FORMATS[turn.format]
+    return format, format.with_model(loads(body), turn.model)
 
 
 def _prompt(format: Format, request: Json) -> Iterator[Section]:

@@ -104,7 +104,7 @@ class _Story:
         kinds, view = {event.kind for event in turn.events}, self._sections.of(turn, turn.view)
         if holder.place == "prompt":
             return "The request would not fit, so your short_system took the place of the system prompt."
-        if holder.call_id and any(section.call_id == holder.call_id for section in view):
+        if _is_still_answered(holder, self._sections.of(turn), view):
             cause = _cut(turn) if "cut" in kinds else "A rule in `results`, or an earlier cut, applied"
             return f"{cause}, and the {holder.label} was shortened without it."
         if "cut" not in kinds and kinds & {"repaired", "repair", "adapt"}:
@@ -125,6 +125,15 @@ class _Story:
         )
 
 
+def _is_still_answered(holder: Section, original: list[Section], view: list[Section]) -> bool:
+    """Results are matched from the end, since some formats give them no ids."""
+    theirs, ours = (
+        [section for section in reversed(sections) if section.role == "tool" and section.place == "messages"]
+        for sections in (original, view)
+    )
+    return any(old == holder and new.call_id == holder.call_id for old, new in zip(theirs, ours, strict=False))
+
+
 def _where(section: Section) -> str:
     return (
         f"the {section.label}"
@@ -142,9 +151,9 @@ def _cut(turn: TracedTurn) -> str:
     if (cut := events.get("cut")) is None:
         return "A cut from another request applied"
     if refusal := events.get("shrink"):
-        cause = f"the provider could not take the request ({refusal['cause']})"
-    elif cut["budget"] and cut["tokens_before"] > cut["budget"]:
-        cause = f"the history had {cut['tokens_before']:,} tokens and the budget was {cut['budget']:,}"
-    else:
-        cause = f"the history, at {cut['tokens_before']:,} tokens, had reached max_rounds or another limit"
-    return f"A cut was made because {cause}"
+        return f"A cut was made because the provider could not take the request ({refusal['cause']})"
+    size, budget = cut["tokens_before"], cut["budget"]
+    sizes = f"the history had {size:,} tokens" + (f" and the budget was {budget:,}" if budget else "")
+    if budget and size > budget:
+        return f"A cut was made because {sizes}"
+    return f"A cut was made early, for max_rounds, room to recall or a provider's other limits ({sizes})"
