@@ -37,9 +37,10 @@ def test_why_names_the_turn_at_which_a_text_left_and_the_cause(tmp_path, provide
 
     post = poster(traced(tmp_path, budget=900, strategy="truncate"), provider)
     converse(send, format)
-    assert sent_in(tmp_path) == [request.raw for request in provider.requests]
+    requests = [request for request in provider.requests if request.raw]  # without look-ups of the window
+    assert list(filter(None, sent_in(tmp_path))) == [request.raw for request in requests]
     assert [each["model"] for each in figures("inspect", tmp_path)["conversations"]] == ["m"]
-    views = [request.text for request in provider.requests]
+    views = [request.text for request in requests]
     left = next(number for number, view in enumerate(views, 1) if number > 2 and "address" not in view)
     found = story(tmp_path, ADDRESS)
     assert [(step["turn"], step["places"]) for step in found["steps"]] == [(2, ["messages"]), (left, [])]
