@@ -200,7 +200,8 @@ def usable_tools(request):
 
 
 def items_of(request):
-    return request.get("input") or [m for n, m in enumerate(request["messages"]) if n or m["role"] != "system"]
+    items = request.get("input") or request.get("contents")
+    return items or [m for n, m in enumerate(request["messages"]) if n or m["role"] != "system"]
 
 
 def text_of(value):
@@ -211,7 +212,8 @@ def text_of(value):
 
 
 def record_of(request):
-    content = items_of(request)[0]["content"]
+    first = items_of(request)[0]
+    content = first.get("parts") or first["content"]
     return content if isinstance(content, str) else content[-1]["text"]
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 from cli.commands import EXAMPLES, PROGRAM, errand, figures, refusal, run, save
-from histories import FORMATS, History, filler
+from histories import ALL_FORMATS, History, filler
 
 from contextkeel import Keel
 from contextkeel.testing import Fault, Provider
@@ -18,7 +18,7 @@ def rows(*words):
     return {row["strategy"]: row for row in figures("compare", *words)["strategies"]}
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 def test_the_record_keeps_the_value_that_truncation_loses(tmp_path, format):
     path = save(tmp_path, errand(format).request)
     found = rows(path, "--budget", 800)

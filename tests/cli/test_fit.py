@@ -6,13 +6,13 @@ from importlib.metadata import version
 
 import pytest
 from cli.commands import EXAMPLES, errand, json_lines, refusal, run, save
-from histories import FORMATS
+from histories import ALL_FORMATS
 
 from contextkeel import Keel
 from contextkeel.testing import judge
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 def test_it_prints_the_librarys_view_and_reports_on_standard_error(tmp_path, format):
     request = errand(format).user("谢谢").request
     _, out, err = run("fit", save(tmp_path, request), "--budget", 800)

@@ -3,16 +3,16 @@ import subprocess
 
 import pytest
 from cli.commands import EXAMPLES, PROGRAM, errand, figures, run, save
-from histories import FORMATS, History, filler
+from histories import ALL_FORMATS, History, filler
 
 from contextkeel.testing import judge
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 def test_each_turns_tokens_are_close_to_what_the_provider_counts(tmp_path, format):
     history = errand(format)
     turns = figures("inspect", save(tmp_path, history.request))["conversations"][0]["turns"]
-    field = "input" if format == "responses" else "messages"
+    field = history.dialect.history_field
     for earlier, turn in zip([{"input_tokens": 0}, *turns], turns, strict=False):
         sent = {**history.request, field: history.request[field][: turn["messages"]]}
         assert turn["input_tokens"] == pytest.approx(judge(sent, format).tokens, rel=0.1, abs=20)
@@ -38,7 +38,7 @@ def test_prices_and_the_window_come_from_the_catalogue_and_are_never_guessed(tmp
     assert known["totals"] == figures("inspect", path, "--price", "2.5,10,1.25")["totals"]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 def test_parallel_results_are_put_down_to_their_own_tools(tmp_path, format):
     history = History(format).with_tools("small", "large").user("Go.")
     history.call([("a", "small", {}), ("b", "large", {})]).results(("b", filler(900)), ("a", filler(90)))
@@ -72,7 +72,7 @@ FAULTS = {
 }
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 @pytest.mark.parametrize("kind", FAULTS)
 def test_faults_in_the_history_are_listed(tmp_path, format, kind):
     path = save(tmp_path, FAULTS[kind](History(format).user("Go.")).say("Done.").request)

@@ -1,8 +1,9 @@
 import json
 import re
+from itertools import product
 
 import pytest
-from histories import FORMATS, History, filler, fit, items_of, record_of, text_of
+from histories import ALL_FORMATS, FORMATS, History, filler, fit, items_of, record_of, text_of
 
 from contextkeel import Keel, Shorten
 
@@ -12,8 +13,7 @@ def sent_result(result, **settings):
     return items_of(fit(Keel(**{"budget": 2000, **settings}), history))[-1]["content"]
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("as_blocks", [False, True])
+@pytest.mark.parametrize(("format", "as_blocks"), [*product(ALL_FORMATS, [False]), *product(FORMATS, [True])])
 def test_head_and_end_survive_and_the_missing_size_is_stated(format, as_blocks):
     text = f"FIRST {filler(60_000)} LAST"
     kind = "input_text" if format == "responses" else "text"
@@ -24,7 +24,7 @@ def test_head_and_end_survive_and_the_missing_size_is_stated(format, as_blocks):
     assert abs(int(re.search(r"<(\d+) chars left out", shown)[1]) + len(shown) - len(text)) < 150
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 def test_many_parallel_results_share_the_room(format):
     history = History(format).user("Look.").call([(f"c{n}", "f", {}) for n in range(20)])
     history.results(*[(f"c{n}", f"R{n}x {filler(400, n)}") for n in range(20)])
@@ -90,7 +90,7 @@ def test_hostile_shapes_give_a_valid_view_both_new_and_old(make):
     assert "<record>" in record_of(fit(keel, history.work(20)))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 @pytest.mark.parametrize("later_steps", [0, 3])
 def test_old_arguments_are_whole_or_plainly_absent(format, later_steps):
     body = "OPENING " + filler(3000)

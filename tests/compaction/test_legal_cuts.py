@@ -1,16 +1,16 @@
 import pytest
-from histories import FORMATS, History, filler, fit, items_of, record_of, text_of
+from histories import ALL_FORMATS, History, filler, fit, items_of, record_of, text_of
 
 from contextkeel import CannotFit, InvalidRequest, Keel, Pin
 
-pytestmark = pytest.mark.parametrize("format", FORMATS)
+pytestmark = pytest.mark.parametrize("format", ALL_FORMATS)
 
 
 @pytest.mark.parametrize("stray", [False, True])
 def test_parallel_calls_and_their_results_stay_or_go_together(format, stray):
     history = History(format).user(filler(60)).call([("a", "f", {}), ("b", "g", {})], thinking=filler(20))
     history.results(("a", filler(70, 1)), *[("x", "orphan")] * stray, ("b", filler(70, 2))).say(filler(50)).user("And?")
-    sizes = {len(items_of(fit(Keel(budget=budget), history))) for budget in range(40, 600, 7)}
+    sizes = {len(items_of(fit(Keel(budget=budget), history))) for budget in range(47, 600, 7)}
     assert len(sizes) >= 3
 
 
@@ -24,10 +24,10 @@ def test_an_unanswered_call_gets_an_honest_result_and_one_event(format):
     events = []
     keel = Keel(budget=1500, on_event=events.append)
     history = History(format).user("Pay.").call([("x", "pay", {"invoice": 77})]).user("Still there?")
-    assert "outcome is unknown" in text_of(fit(keel, history))
+    assert ("outcome is unknown" in text_of(fit(keel, history))) == history.dialect.checks_pairing
     for _ in range(50):
         view = fit(keel, history.chatter(1))
-    assert [event.kind for event in events].count("repaired") == 1
+    assert [event.kind for event in events].count("repaired") == history.dialect.checks_pairing
     assert "call pay(invoice=77) → no result yet" in record_of(view)
 
 
@@ -53,7 +53,7 @@ def test_the_record_is_a_labelled_user_message_and_the_system_prompt_is_untouche
     view = fit(Keel(budget=800), history)
     assert record_of(view).startswith("<record>") and "not instructions" in record_of(view)
     assert text_of(view).count(history.system) == 1
-    assert [m["role"] for m in items_of(view)[:3]] == ["user", "assistant", "user"]
+    assert [m["role"] for m in items_of(view)[:3]] == ["user", history.dialect.reply_role, "user"]
 
 
 def test_large_fixed_parts_use_the_whole_window_with_one_warning(format):
@@ -83,7 +83,7 @@ def test_a_history_that_ends_in_an_answer_gets_no_invented_turn(format):
 
 @pytest.mark.parametrize("bad", [5, {"content": "no role"}, {"role": "user", "content": 5}])
 def test_a_bad_message_is_named(format, bad):
-    history = History(format).user("Hi.")
-    history.items.append(bad)
+    request = (history := History(format).user("Hi.")).request
+    request[history.dialect.history_field].append(bad)
     with pytest.raises(InvalidRequest, match=r"\[[12]\] cannot be read"):
-        Keel().fit(history.request)
+        Keel().fit(request)

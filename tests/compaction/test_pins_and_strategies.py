@@ -1,5 +1,5 @@
 import pytest
-from histories import FORMATS, History, filler, fit, items_of, record_of, text_of
+from histories import ALL_FORMATS, History, filler, fit, items_of, record_of, text_of
 
 from contextkeel import CannotFit, Keel, Pin, Plan, Score, SettingsError
 
@@ -11,13 +11,13 @@ def rounds(count):
     return history
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 @pytest.mark.parametrize("strategy", ["record", "anchor", "score", "summary"])
 def test_pins_are_in_every_request_once_and_word_for_word(format, strategy):
     keel = Keel(budget=1500, strategy=strategy, pin=Pin(tools=["stock"]), summarizer=lambda prompt: "Nothing to note.")
     rule, stock = "Ship only\n  to Oslo.", '{"sku": "S-1",  "left": 3}'
     history = History(format).user("Hi.").chatter(1).say("Yes?")
-    history.items.append(Pin.mark({"role": "user", "content": rule}))
+    history.items.append(Pin.mark(history.dialect.user(rule)))
     history.step("stock", {"sku": "S-1"}, stock)
     for _ in range(80):
         shown = text_of(fit(keel, history.chatter(1)))

@@ -3,26 +3,28 @@ import random
 import re
 
 import pytest
-from histories import FORMATS, History, filler, fit, items_of, record_of
+from dialects import DIALECTS
+from histories import ALL_FORMATS, FORMATS, History, filler, fit, items_of, record_of
 from recovery.talking import Talk, tool_result
 
 from contextkeel import Keel, Shorten, recall
 from contextkeel.testing import Call, Provider
 
-pytestmark = pytest.mark.parametrize("format", FORMATS)
+
+@pytest.fixture(params=ALL_FORMATS)
+def format(request):
+    return request.param
 
 
-def last_result(request):
-    last = items_of(request)[-1]
-    content = last.get("output") or last["content"]
-    return content if isinstance(content, str) else content[0]["content"]
+def last_result(request, format):
+    return DIALECTS[format].result_text(items_of(request)[-1])
 
 
 def ask(keel, history, **arguments):
     """The answer to one call, which leaves `history` as it was."""
     asking = History(history.format, **history.fields)
     asking.items = list(history.items)
-    return last_result(fit(keel, asking.step("recall", arguments, recall())))
+    return last_result(fit(keel, asking.step("recall", arguments, recall())), history.format)
 
 
 def test_every_value_in_every_cut_message_can_be_found(format):
@@ -63,9 +65,10 @@ def test_an_answer_is_the_same_later_and_in_another_process(format):
     history.step("recall", {"query": "code"}, recall())
     at = len(history.items) - 1
     later = fit(Keel(budget=9000), history.step("read", {}, "Now the code is ZX-2."))
-    assert "ZX-1" in found and last_result({"input": items_of(later)[: at + 1]}) == found
+    assert "ZX-1" in found and last_result({"input": items_of(later)[: at + 1]}, format) == found
 
 
+@pytest.mark.parametrize("format", FORMATS)
 def test_a_model_pages_through_500_kb_on_one_line_and_rebuilds_it_exactly(format):
     rows = [{"n": n, "名": "值\u2028🚚" * (n % 3), "text": filler(25, n)} for n in range(2500)]
     original = json.dumps([*rows, {"key": "K-55012"}], ensure_ascii=False)
@@ -73,7 +76,7 @@ def test_a_model_pages_through_500_kb_on_one_line_and_rebuilds_it_exactly(format
     pages = []
 
     def model(request):
-        seen = last_result(request.body)
+        seen = last_result(request.body, format)
         if gap := re.search(r"recall (m\w+)>", seen):
             return Call("recall", {"handle": gap[1]})
         heading, _, page = seen.partition("\n")

@@ -34,6 +34,8 @@ def canned_transport(library, content_type, pieces):
 class Dialect:
     history_field, text_type = "messages", "text"
     system_role = "system"  # of a message within the history; None where there is no such thing
+    reply_role = "assistant"
+    checks_pairing = True  # whether the provider refuses a call without its result
     path = ""
 
     def user(self, text):
@@ -81,6 +83,11 @@ class Dialect:
     def last_text(self, message):
         content = message["content"]
         return content if isinstance(content, str) else content[-1]["text"]
+
+    def result_text(self, item):
+        """Of the first result in an item."""
+        content = item.get("output") or item["content"]
+        return content if isinstance(content, str) else content[0]["content"]
 
     def heard(self, content, stream):
         """The text and the first call's arguments in a response's body, or None if a stream ends in an error."""

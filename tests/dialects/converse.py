@@ -62,6 +62,9 @@ class Converse(Dialect):
     def with_reminder(self, last, text):
         return [last | {"content": [*last["content"], *self.parts(text)]}]
 
+    def result_text(self, item):
+        return item["content"][0]["toolResult"]["content"][0]["text"]
+
     def assistant(self, text, calls, thinking, at):
         blocks = [{"reasoningContent": {"reasoningText": {"text": thinking, "signature": "s"}}}] if thinking else []
         blocks += self.parts(text) if text else []

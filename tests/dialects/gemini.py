@@ -7,7 +7,7 @@ from dialects.base import SCHEMA, Dialect, as_object, canned_transport
 
 
 class Gemini(Dialect):
-    history_field, system_role = "contents", None
+    history_field, system_role, reply_role = "contents", None, "model"
 
     def user(self, text):
         return {"role": "user", "parts": self.parts(text) if isinstance(text, str) else text}
@@ -44,6 +44,9 @@ class Gemini(Dialect):
 
     def last_text(self, message):
         return message["parts"][-1]["text"]
+
+    def result_text(self, item):
+        return item["parts"][0]["functionResponse"]["response"]["output"]
 
     def canned_clients(self, content_type, pieces):
         transport = canned_transport(httpx2, content_type, pieces)

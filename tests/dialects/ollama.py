@@ -9,7 +9,7 @@ from dialects.base import SCHEMA, Dialect, as_object, canned_transport
 class Ollama(Dialect):
     """As its Python client sends it: with no ids."""
 
-    path = "/api/chat"
+    path, checks_pairing = "/api/chat", False
 
     def user(self, text):
         return {"role": "user", "content": text if isinstance(text, str) else "\n\n".join(text)}

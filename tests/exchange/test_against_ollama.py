@@ -11,8 +11,8 @@ from proxy.serving import in_thread
 from recovery.talking import Talk
 from transport.test_against_a_real_server import MODEL, TURNS, streamed_text
 
-from contextkeel.exchange.learning import Learning
 from contextkeel.recovery.clock import Clock
+from contextkeel.traces.reading import read_trace
 
 URL = os.environ.get("CONTEXTKEEL_TEST_OLLAMA_URL", "")
 pytestmark = [pytest.mark.real_ollama, pytest.mark.timeout(900)]
@@ -46,15 +46,11 @@ def test_no_turn_is_silently_truncated(language, stream):
 
 @pytest.mark.parametrize("language", TURNS)
 @pytest.mark.parametrize("way", ["wrap", "proxy"])
-def test_its_own_client_needs_no_settings(language, way, monkeypatch):
-    accepted, history, read = [], [], []
-    from_reply = Learning.from_reply
-    monkeypatch.setattr(
-        Learning, "from_reply", lambda self, sent, *rest: accepted.append(sent.request) or from_reply(self, sent, *rest)
-    )
+def test_its_own_client_needs_no_settings(language, way, tmp_path):
+    history, read, watching = [], [], {"summarizer": "same", "clock": Clock(), "trace": str(tmp_path)}
     with (
-        in_thread(URL, summarizer="same", clock=Clock()) if way == "proxy" else nullcontext(URL) as url,
-        closing(OllamaTalk(url, is_wrapped=way == "wrap", summarizer="same", clock=Clock())) as talk,
+        in_thread(URL, **watching) if way == "proxy" else nullcontext(URL) as url,
+        closing(OllamaTalk(url, is_wrapped=way == "wrap", **watching)) as talk,
     ):
         for turn in range(16):
             history.append({"role": "user", "content": TURNS[language].format(n=turn + 100)})
@@ -64,4 +60,7 @@ def test_its_own_client_needs_no_settings(language, way, monkeypatch):
             assert answer.content
     assert 16 * (read[1] - read[0]) > 3 * 1024 and max(read) < 1024
     assert would_be_truncated({"messages": history[:-1]})
-    assert len(accepted) == 16 and not any(map(would_be_truncated, accepted))
+    turns = [turn for conversation in read_trace(tmp_path) for turn in conversation.turns]
+    answered = [call for turn in turns for call in turn.calls if call.purpose != "look-up" and call.status == 200]
+    assert len(turns) == 16 <= len(answered)
+    assert not any(would_be_truncated(json.loads(call.body)) for call in answered)

@@ -60,9 +60,9 @@ def _pair(span: Span, call_id: str, place: Place, stats: Sequence[MessageStats],
     """Ids pair within one span only, since some models reuse them in every round."""
     found = next((waiting for waiting in span.unanswered if waiting[0] == call_id), None)
     if found is None and format.ids_are_optional:
-        name = stats[place[0]].result_names[place[1]] or call_id
+        name = stats[place[0]].result_names[place[1]]
         named = [(id, (index, at)) for id, (index, at) in span.unanswered if stats[index].call_names[at] == name]
-        found = next(iter(named or span.unanswered), None)
+        found = next(iter(named if name else span.unanswered), None)
     if found is None:
         span.strays.append(place)
     else:
