@@ -10,7 +10,7 @@ def trial(*options):
 
 
 def test_no_effect_twice_none_unapproved_and_no_step_lost_on_any_store():
-    result = trial("--kills", "12", "--server-every", "8")
+    result = trial("--kills", "8", "--server-every", "4")
     assert result.returncode == 0, result.stdout + result.stderr
 
 

@@ -95,6 +95,13 @@ def test_a_faulty_tool_is_refused_before_anything_is_stored(disk, tools, error):
     assert not disk.path.exists()
 
 
+def test_a_pattern_that_python_cannot_read_does_not_stop_the_call(disk):
+    schema = {"properties": {"name": {"pattern": r"^\p{L}+$"}, "code": {"pattern": "^[0-9]+$"}}}
+    greet = tool(lambda name, code: name, name="greet", schema=schema)
+    fine, refused = results(disk, greet, {"name": "李", "code": "1"}, {"name": "李", "code": "x"})
+    assert fine == "李" and "does not match" in refused
+
+
 SCHEMA = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 
 

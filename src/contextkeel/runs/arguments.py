@@ -5,7 +5,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 from weakref import WeakKeyDictionary
@@ -49,16 +51,6 @@ class HintedArguments:
         return {**(values.model_extra or {}), **named}
 
 
-_hinted: WeakKeyDictionary[Function, HintedArguments] = WeakKeyDictionary()
-
-
-def hinted(function: Function) -> HintedArguments:
-    """Building a model takes longer than the rest of opening a run, which a chat does at every turn."""
-    if not inspect.isfunction(function):
-        return HintedArguments(function)
-    return _hinted.get(function) or _hinted.setdefault(function, HintedArguments(function))
-
-
 class SchemaArguments:
     def __init__(self, function: Function, schema: Json) -> None:
         from jsonschema import Draft202012Validator, validators
@@ -70,7 +62,8 @@ class SchemaArguments:
         self.schema = {"type": "object", "properties": {}, **schema}
         if self.schema["type"] != "object":
             raise TypeError("its type must be object")
-        self._validator = kind(self.schema, registry=Registry())  # which fetches no URL that a $ref names
+        lenient = validators.extend(kind, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+        self._validator = lenient(self.schema, registry=Registry())  # which fetches no URL that a $ref names
         self._signature, self._fixed = inspect.signature(function), fixed_arguments(function)
         self.names = list(self.schema["properties"])
         self._signature.bind_partial(**dict.fromkeys(self.names))
@@ -88,6 +81,27 @@ class SchemaArguments:
         except (TypeError, Unresolvable) as error:
             raise ValueError(str(error)) from None
         return arguments
+
+
+_known: WeakKeyDictionary[Function, HintedArguments | SchemaArguments] = WeakKeyDictionary()
+
+
+def arguments_of(function: Function, schema: Json | None) -> HintedArguments | SchemaArguments:
+    """Remembered, since this takes longer than the rest of opening a run, which a chat does at every turn."""
+    remembers = inspect.isfunction(function)
+    if remembers and function in _known:
+        return _known[function]
+    arguments = HintedArguments(function) if schema is None else SchemaArguments(function, schema)
+    return _known.setdefault(function, arguments) if remembers else arguments
+
+
+def _pattern(validator: Any, pattern: str, value: object, schema: Json) -> Iterator[Any]:
+    """A schema's patterns are JavaScript's. One that Python cannot read is left to the tool."""
+    from jsonschema import ValidationError
+
+    with suppress(re.error):
+        if isinstance(value, str) and not re.search(pattern, value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def problems_in(error: "ValidationError") -> str:

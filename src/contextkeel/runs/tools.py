@@ -9,7 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from contextkeel.errors import SettingsError
 from contextkeel.formats import unlabelled
 from contextkeel.jsonio import Json
-from contextkeel.runs.arguments import Function, SchemaArguments, fixed_arguments, hinted
+from contextkeel.runs.arguments import Function, arguments_of, fixed_arguments
 from contextkeel.runs.errors import ToolError
 
 F = TypeVar("F", bound=Function)
@@ -109,7 +109,7 @@ class Tool:
         try:
             if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
                 raise TypeError("it must return its result, not yield it")
-            self._arguments = hinted(function) if schema is None else SchemaArguments(function, schema)
+            self._arguments = arguments_of(function, schema)
         except Exception as error:
             raise SettingsError(f"The tool {self.name} has no JSON schema: {error}") from error
         self.parameters = self._arguments.schema
@@ -129,9 +129,8 @@ class Tool:
         parameters, fixed = inspect.signature(rule).parameters.values(), fixed_arguments(function)
         takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters)
         names = {each.name for each in parameters}
-        required = {
-            each.name for each in parameters if each.default is each.empty and each.kind is not each.VAR_KEYWORD
-        }
+        named = (each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
+        required = {each.name for each in named if each.default is each.empty}
         if unknown := required - {*self._arguments.names, *fixed}:
             raise SettingsError(
                 f"needs_approval of the tool {self.name} takes {min(unknown)!r}, which is none of the tool's arguments."
