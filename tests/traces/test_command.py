@@ -63,6 +63,13 @@ def test_why_tells_the_record_from_the_notes_and_from_what_never_came(tmp_path):
     assert "It never came" in run("trace", tmp_path, "--why", "桃花岛").out
 
 
+def test_why_tells_a_cut_by_rounds_from_one_by_tokens(tmp_path):
+    keel, history = Keel(max_rounds=4, strategy="truncate", trace=tmp_path), History().user("Locker W-20931.")
+    for _ in range(6):
+        keel.fit(history.chatter(1).request)
+    assert "more rounds than max_rounds" in " ".join(run("trace", tmp_path, "--why", "W-20931").out.split())
+
+
 def test_why_finds_the_arrival_of_a_text_that_no_view_held(tmp_path):
     keel = traced(tmp_path, results={"find": Shorten(fields=["city"])})
     converse(keel.fit, result=json.dumps({"city": "上海", "address": ADDRESS}))

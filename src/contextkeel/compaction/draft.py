@@ -26,6 +26,7 @@ class CutTarget:
 
     tokens: int
     size_bytes: float
+    cause: str = ""  # for the event
     window: int | None  # what a call for notes may take, output included
     by_rounds: bool = False
     minimal: bool = False

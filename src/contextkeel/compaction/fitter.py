@@ -77,13 +77,13 @@ class Fitter:
         conversation = with_attachments_trusted(conversation, limits)
         conversation.may_offer_recall, keys = original.may_offer_recall, self._keys(conversation, limits)
         view = yield from self._stored_view(conversation, keys, limits)
-        is_new = False
+        cause = ""
         if self._cut_target(view, keys, limits, (yield from self._notes_have_come(view, limits))):
-            view, is_new = yield from self._cut_once(conversation, keys, limits, ask)
+            view, cause = yield from self._cut_once(conversation, keys, limits, ask)
         elif not view.cut and 2 * view.tokens > (limits.budget or math.inf):
             self._cutter.files.watch(conversation)
-        fitted = Fitted(original, view, limits.budget, limits.ratio, is_new=is_new)
-        self._announce(fitted, view, keys, limits)
+        fitted = Fitted(original, view, limits.budget, limits.ratio, is_new=bool(cause))
+        self._announce(fitted, view, keys, limits, cause)
         return fitted
 
     def keep_recalls(self, view: View, limits: Limits, recalled: Recalled) -> Steps[None]:
@@ -147,8 +147,16 @@ class Fitter:
         if not (too_large or by_rounds or (forced and view.messages)):
             return None
         was_by_rounds = for_notes and self._settings.max_rounds is not None and view.conversation.tokens <= limit
+        causes = {
+            "budget": view.tokens > limit,
+            "room_for_recall": tokens > limit,
+            "provider_limit": too_large,
+            "max_rounds": by_rounds,
+            "late_notes": for_notes,
+        }
         return replace(
             self._target(view, limit, limits),
+            cause=next((cause for cause, holds in causes.items() if holds), "refusal"),
             by_rounds=by_rounds or was_by_rounds,
             repair_only=limits.replace_cut and not (too_large or by_rounds or view.cut or limits.minimal),
             is_for_notes=for_notes and not (too_large or by_rounds),
@@ -187,8 +195,8 @@ class Fitter:
 
     def _cut_once(
         self, conversation: Conversation, keys: list[str], limits: Limits, ask: AskModel | None
-    ) -> Steps[tuple[View, bool]]:
-        """The view, and whether its cut is new. One thread cuts while the others wait."""
+    ) -> Steps[tuple[View, str]]:
+        """The view, and its cut's cause if that is new. One thread cuts while the others wait."""
         mine: Future[None] = Future()
         first = self._cutting.setdefault(keys[-1], mine)
         try:
@@ -199,7 +207,7 @@ class Fitter:
             view = yield from self._stored_view(conversation, keys, limits)  # another may have finished just now
             cut_target = self._cut_target(view, keys, limits, (yield from self._notes_have_come(view, limits)))
             made = (yield from self._cut(view, keys, cut_target, limits, ask)) if cut_target else view
-            return made, made is not view
+            return made, cut_target.cause if cut_target and made is not view else ""
         finally:
             if first is mine:
                 del self._cutting[keys[-1]]
@@ -250,14 +258,13 @@ class Fitter:
             return None
         return self._cutter.put_to_use(made, current, cut_target, notes)
 
-    def _announce(self, fitted: Fitted, view: View, keys: list[str], limits: Limits) -> None:
+    def _announce(self, fitted: Fitted, view: View, keys: list[str], limits: Limits, cause: str) -> None:
         target, budget = view.conversation.target, limits.budget
         if fitted.is_new_cut:
             report = fitted.report
             sizes = {"tokens_before": report.tokens_before, "tokens_after": report.tokens_after, "budget": budget}
-            self._events.emit(
-                "cut", target, **sizes, messages_cut=report.messages_cut, results_shortened=report.results_shortened
-            )
+            counts = {"messages_cut": report.messages_cut, "results_shortened": report.results_shortened}
+            self._events.emit("cut", target, **sizes, **counts, cause=cause)
         elif budget and not view.cut and fitted.tokens * limits.ratio >= NEAR_BUDGET * budget:
             opening = "".join(keys[: view.conversation.head + 2])
             self._warn_once("near_budget", opening, target, tokens=round(fitted.tokens * limits.ratio), budget=budget)

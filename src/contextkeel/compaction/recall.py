@@ -13,6 +13,7 @@ from contextkeel.memo import Memo
 from contextkeel.profiles.counting import count, fitting_prefix
 
 LARGEST_PAGE, SMALLEST_PAGE = 2000, 100
+FAILED = "Recall failed. Try another query or a handle."
 LONGEST_REACH = 400  # characters by which a snippet may grow at each end, to hold its whole row
 SPEECH_WEIGHT = 1.25  # what was said is asked for more often than any one line of a result
 MOST_MATCHES = 500

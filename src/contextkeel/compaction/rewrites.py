@@ -59,7 +59,7 @@ class Rewrites:
             return recall.answer(arguments, earlier, self._page_tokens)
         except Exception as error:
             self._events.degraded(target, "recall", error)
-            return "Recall failed. Try another query or a handle."
+            return recall.FAILED
 
     def _capped(self, passage: Passage, offers_recall: bool, target: Target) -> str:
         assert passage.call

@@ -87,4 +87,4 @@ class RecallRounds:
             return recall.answer(call.arguments, self._passages, tokens)
         except Exception as error:
             self._services.events.degraded(conversation.target, "recall", error)
-            return "Recall failed. Try another query or a handle."
+            return recall.FAILED

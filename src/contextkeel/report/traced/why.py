@@ -19,6 +19,13 @@ NEVER_CAME = (
     "It never came: no message, prompt or tool definition in this trace holds it. "
     "Capitals count, and a reply is there only once the client has sent it back."
 )
+_CAUSES = {
+    "room_for_recall": "too little room was left for the model to recall ({})",
+    "provider_limit": "the view was over the provider's limit on bytes, images or messages",
+    "max_rounds": "the view had more rounds than max_rounds",
+    "late_notes": "the notes for the last cut had arrived",
+    "refusal": "the provider refused the view as it was",
+}
 
 
 def explain(text: str, conversations: list[TracedConversation]) -> Json:
@@ -154,6 +161,4 @@ def _cut(turn: TracedTurn) -> str:
         return f"A cut was made because the provider could not take the request ({refusal['cause']})"
     size, budget = cut["tokens_before"], cut["budget"]
     sizes = f"the history had {size:,} tokens" + (f" and the budget was {budget:,}" if budget else "")
-    if budget and size > budget:
-        return f"A cut was made because {sizes}"
-    return f"A cut was made early, for max_rounds, room to recall or a provider's other limits ({sizes})"
+    return f"A cut was made because {_CAUSES.get(cut.get('cause', ''), '{}').format(sizes)}"
