@@ -1,7 +1,6 @@
 import json
 
 import httpx2
-from google import genai
 
 from dialects.base import SCHEMA, Dialect, as_object, canned_transport
 
@@ -51,6 +50,8 @@ class Gemini(Dialect):
     def canned_clients(self, content_type, pieces):
         transport = canned_transport(httpx2, content_type, pieces)
         senders = {"client_args": {"transport": transport}, "async_client_args": {"transport": transport}}
+        from google import genai  # the oldest dependencies are tested without it
+
         self._client = genai.Client(api_key="key", http_options={"base_url": "http://provider.test", **senders})
         return {"sync": self._client, "async": self._client.aio}
 

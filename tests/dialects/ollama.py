@@ -1,7 +1,6 @@
 import json
 
 import httpx
-import ollama
 
 from dialects.base import SCHEMA, Dialect, as_object, canned_transport
 
@@ -40,6 +39,8 @@ class Ollama(Dialect):
         return self.path, {**request, "stream": bool(stream)}
 
     def canned_clients(self, content_type, pieces):
+        import ollama  # the oldest dependencies are tested without it
+
         options = {"host": "http://provider.test", "transport": canned_transport(httpx, content_type, pieces)}
         return {"sync": ollama.Client(**options), "async": ollama.AsyncClient(**options)}
 

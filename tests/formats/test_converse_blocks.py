@@ -130,8 +130,9 @@ def test_logs_are_recognised(tmp_path, as_request):
         json.dumps(history.work(60).request if as_request else history.work(60).items)
     )
     (found,) = figures("inspect", log)["conversations"]
-    assert found["format"] == "converse"
+    assert (found["format"], found["window"]) == ("converse", 200_000 if as_request else None)
     assert "record" in run("compare", log, "--budget", 3000).out
+    assert ("$" in run("inspect", log).out) == as_request
 
 
 @pytest.mark.parametrize(

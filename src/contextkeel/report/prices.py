@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from contextkeel.errors import SettingsError
+from contextkeel.profiles.catalogue import entry_for
 
 _MILLION = 1_000_000
 _HOUR_LONG_WRITE = 2  # times the price of input, at Anthropic
@@ -107,13 +108,7 @@ def _described(price: Price) -> str:
 
 @lru_cache(maxsize=1024)
 def _catalogue_price(model: str) -> Price | None:
-    if not model:
-        return None
-    from genai_prices import data_snapshot
-
-    try:
-        _, entry = data_snapshot.get_snapshot().find_provider_model(model, None, None, None)
-    except LookupError:
+    if not (entry := model and entry_for(model)):
         return None
     listed = entry.get_prices(datetime.now(UTC))
     if listed.input_mtok is None or listed.output_mtok is None:
