@@ -113,6 +113,30 @@ class Qwen(Agent):
         return Call("run_shell_command", {"command": command, "is_background": False})
 
 
+class Gemini(Agent):
+    name, guidance_file = "gemini", "GEMINI.md"
+
+    def variables(self, url):
+        own = {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        return own | {"NO_GCE_CHECK": "true", "METADATA_SERVER_DETECTION": "none"}
+
+    def files(self, url):
+        settings = {
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+            "tools": {"shell": {"enableInteractiveShell": False}},  # its terminal can lose the end of an output
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+        }
+        return {".gemini/settings.json": json.dumps(settings)}
+
+    def turn(self, task, *, is_first):
+        # With no model named, it first asks one which to use.
+        return ["--yolo", "--model", "gemini-3-pro-preview", "-p", task, *([] if is_first else ["--resume", "latest"])]
+
+    def shell(self, command):
+        return Call("run_shell_command", {"command": command})
+
+
 class Aider(Agent):
     """Its model has no tools, so in each step the user adds a file and asks again."""
 
@@ -131,4 +155,4 @@ class Aider(Agent):
         return [(options.split(), "".join(steps))]
 
 
-AGENTS = {agent.name: agent for agent in (Claude(), Codex(), Opencode(), Qwen(), Aider())}
+AGENTS = {agent.name: agent for agent in (Claude(), Codex(), Opencode(), Qwen(), Gemini(), Aider())}

@@ -3,7 +3,7 @@
 import json
 from base64 import urlsafe_b64encode
 
-from clients.agents import KEY, Claude, Codex, Opencode
+from clients.agents import KEY, Claude, Codex, Gemini, Opencode
 
 
 class ClaudeWithSubscription(Claude):
@@ -41,6 +41,11 @@ class CodexWithProfile(Codex):
 
     def turn(self, task, *, is_first):
         return [*super().turn(task, is_first=is_first), "--profile", "work", "-c", "model_verbosity=low"]
+
+
+class GeminiWithKeyAlone(Gemini):
+    def files(self, url):
+        return {".gemini/settings.json": json.dumps({"privacy": {"usageStatisticsEnabled": False}})}
 
 
 class OpencodeWithCatalogue(Opencode):

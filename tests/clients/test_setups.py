@@ -1,11 +1,24 @@
 import pytest
 from clients.harness import run_session
 from clients.script import Audit
-from clients.setups import ClaudeWithSubscription, CodexWithProfile, CodexWithSubscription, OpencodeWithCatalogue
+from clients.setups import (
+    ClaudeWithSubscription,
+    CodexWithProfile,
+    CodexWithSubscription,
+    GeminiWithKeyAlone,
+    OpencodeWithCatalogue,
+)
 
 
 @pytest.mark.parametrize(
-    "setup", [ClaudeWithSubscription, CodexWithSubscription, CodexWithProfile, OpencodeWithCatalogue]
+    "setup",
+    [
+        ClaudeWithSubscription,
+        CodexWithSubscription,
+        CodexWithProfile,
+        OpencodeWithCatalogue,
+        GeminiWithKeyAlone,
+    ],
 )
 def test_the_credential_reaches_the_provider_through_the_proxy(setup, tmp_path):
     session = run_session(setup(), Audit(steps=1, turns=1), tmp_path)

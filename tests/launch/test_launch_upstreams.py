@@ -105,7 +105,7 @@ def test_opencode(redirect):
         )
 
     models = [model("own", "openai", "outranked"), model("listed", "openai-compatible", "listed")]
-    models += [model("anthropic", "anthropic"), model("google", "google", "another format")]
+    models += [model("anthropic", "anthropic"), model("cohere", "cohere", "another format")]
     files = {"debug": {"provider": {"own": {"options": {"baseURL": "own"}}}}, "models": "\nname\n".join(models)}
     command = redirect("opencode", files, program='/bin/cat "../$1"', OPENCODE_CONFIG_CONTENT='{"model": "own/m"}')
     assert json.loads(command.environment["OPENCODE_CONFIG_CONTENT"]) == {
@@ -150,9 +150,36 @@ def test_aider(redirect, line, files, expected):
     assert expected <= set(json.loads(command.environment["AIDER_SET_ENV"])) and command.arguments == []
 
 
+GEMINI = "https://generativelanguage.googleapis.com"
+GEMINI_DOTENV = {"project/.env": "GOOGLE_GEMINI_BASE_URL=folders\n"}
+
+
+def gemini_auth(kind):
+    return {".gemini/settings.json": {"security": {"auth": {"selectedType": kind}}}}
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "variables", "upstream"),
+    [
+        ("gemini", gemini_auth("gemini-api-key"), {}, GEMINI),
+        ("gemini", GEMINI_DOTENV, {"GOOGLE_GEMINI_BASE_URL": "exported"}, "exported"),
+        ("gemini --skip-trust", GEMINI_DOTENV, {}, "folders"),
+        ("gemini --skip-trust --ignore-env", GEMINI_DOTENV, {}, GEMINI),
+        ("gemini", GEMINI_DOTENV | {".gemini/trustedFolders.json": {"/": "TRUST_FOLDER"}}, {}, "folders"),
+        ("gemini", GEMINI_DOTENV | {".gemini/trustedFolders.json": {"/": "DO_NOT_TRUST"}}, {}, GEMINI),
+        ("gemini", gemini_auth("vertex-ai"), {"GOOGLE_CLOUD_LOCATION": "r1"}, "https://r1-aiplatform.googleapis.com"),
+        ("gemini", {}, {"GOOGLE_GENAI_USE_VERTEXAI": "true"}, "https://aiplatform.googleapis.com"),
+    ],
+)
+def test_gemini(redirect, line, files, variables, upstream):
+    name = "GOOGLE_VERTEX_BASE_URL" if "aiplatform" in upstream else "GOOGLE_GEMINI_BASE_URL"
+    assert redirect(line, files, **variables).environment == variables | {name: f"<{upstream}>"}
+
+
 def test_another_command_gets_no_variable_that_outranks_its_own(redirect):
     anthropic = dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), "<https://api.anthropic.com>")
-    assert redirect("mine", OPENAI_API_BASE="own").environment == {"OPENAI_API_BASE": "<own>", **anthropic}
+    others = {**anthropic, "GOOGLE_GEMINI_BASE_URL": f"<{GEMINI}>"}
+    assert redirect("mine", OPENAI_API_BASE="own").environment == {"OPENAI_API_BASE": "<own>", **others}
 
 
 @pytest.mark.parametrize(
@@ -162,6 +189,8 @@ def test_another_command_gets_no_variable_that_outranks_its_own(redirect):
         ("claude", {".claude/settings.json": {"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}}, "CLAUDE_CODE_USE_BEDROCK"),
         ("codex", {}, "codex login"),
         ("codex --oss", {}, "model_providers"),
+        ("gemini", GEMINI_DOTENV, "trust this folder"),
+        ("gemini", gemini_auth("oauth-personal"), "not with oauth-personal"),
         ("opencode", {}, "opencode debug config"),
         ("qwen --auth-type gemini", {}, "not gemini"),
         ("qwen", DOTENV | {".qwen/settings.json": {"security": {"folderTrust": {"enabled": True}}}}, "trusted"),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from contextkeel.launch.clients import aider, claude, codex, opencode, qwen, usual
+from contextkeel.launch.clients import aider, claude, codex, gemini, opencode, qwen, usual
 from contextkeel.launch.command import Command
 
 
@@ -17,6 +17,7 @@ class Client:
 CLIENTS = {
     "claude": Client(claude.redirect, "npm install -g @anthropic-ai/claude-code"),
     "codex": Client(codex.redirect, "npm install -g @openai/codex"),
+    "gemini": Client(gemini.redirect, "npm install -g @google/gemini-cli"),
     "opencode": Client(opencode.redirect, "npm install -g opencode-ai"),
     "qwen": Client(qwen.redirect, "npm install -g @qwen-code/qwen-code"),
     "aider": Client(aider.redirect, "uv tool install aider-chat"),

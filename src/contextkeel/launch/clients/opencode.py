@@ -7,7 +7,7 @@ from pathlib import Path
 
 from contextkeel.errors import SettingsError
 from contextkeel.jsonio import Json, merged
-from contextkeel.launch.clients.usual import ANTHROPIC, OPENAI
+from contextkeel.launch.clients.usual import ANTHROPIC, GEMINI, OPENAI
 from contextkeel.launch.command import Command
 from contextkeel.launch.files import parse_json, table
 
@@ -16,6 +16,7 @@ _INLINE_SETTINGS = "OPENCODE_CONFIG_CONTENT"
 _PACKAGES = {
     "@ai-sdk/openai": ("OPENAI_BASE_URL", OPENAI),
     "@ai-sdk/anthropic": ("ANTHROPIC_BASE_URL", f"{ANTHROPIC}/v1"),
+    "@ai-sdk/google": ("", f"{GEMINI}/v1beta"),
     "@ai-sdk/openai-compatible": ("", ""),
     "@openrouter/ai-sdk-provider": ("", "https://openrouter.ai/api/v1"),
 }

@@ -10,9 +10,11 @@ from contextkeel.launch.files import read_dotenv
 
 OPENAI = "https://api.openai.com/v1"
 ANTHROPIC = "https://api.anthropic.com"
+GEMINI = "https://generativelanguage.googleapis.com"
 _VARIABLES = {
     OPENAI: ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     ANTHROPIC: ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
+    GEMINI: ("GOOGLE_GEMINI_BASE_URL",),
 }
 
 
