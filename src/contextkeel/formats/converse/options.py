@@ -21,7 +21,7 @@ class ConverseOptions(Options):
     def looks_like(self, request: Json) -> bool:
         messages = request.get("messages")
         first = objects(messages[:1]) if isinstance(messages, list | tuple) and "model" not in request else []
-        return any(map(has_own_blocks, first)) or not _OWN_FIELDS.isdisjoint(request)
+        return any(map(has_own_blocks, first)) or ("contents" not in request and not _OWN_FIELDS.isdisjoint(request))
 
     def model(self, request: Json) -> str:
         return model if isinstance(model := request.get("modelId"), str) else super().model(request)
