@@ -59,7 +59,9 @@ class Replayer:
         path, request = recording["path"].partition("?")[0], dict(recording["request"])
         if not is_stream(recording):
             return [json.loads(client._api_client.request("post", path, request).body)]
-        return [json.loads(each.body) for each in client._api_client.request_streamed("post", f"{path}?alt=sse", request)]
+        return [
+            json.loads(each.body) for each in client._api_client.request_streamed("post", f"{path}?alt=sse", request)
+        ]
 
     def problem_with(self, recording):
         whole = Breaking(recording["body"].encode(), False)
@@ -70,19 +72,22 @@ class Replayer:
         return "the request was changed" if self.sent != sent else None if got == expected else "the reply was changed"
 
     def broken_at_each_event(self, recording):
-        """Yields "same", "error", "the other reply" or "MIXED", for a second try that repeats itself or does not."""
+        """Yields whether the second try repeats the first, and "same", "error", "the other reply" or "MIXED"."""
         body = recording["body"].encode()
         expected = said(self.chunks(self.bare, recording, Breaking(body, False)))
         other = said(self.chunks(self.bare, recording, Breaking(OTHER_REPLY, False)))
         ends = [at + 4 for at in range(len(body)) if body.startswith(b"\r\n\r\n", at)]
         for place in {0, *ends, *(end - 4 for end in ends), *(end - 30 for end in ends)}:
             for resets, second in ((False, body), (True, body), (True, OTHER_REPLY)):
+                tried = "repeats" if second is body else "differs"
                 try:
-                    got = said(self.chunks(self.wrapped, recording, Breaking(body[:place], resets), Breaking(second, False)))
+                    got = said(
+                        self.chunks(self.wrapped, recording, Breaking(body[:place], resets), Breaking(second, False))
+                    )
                 except errors.APIError:
-                    yield "error"
+                    yield tried, "error"
                 else:
-                    yield "same" if got == expected else "the other reply" if got == other else "MIXED"
+                    yield tried, "same" if got == expected else "the other reply" if got == other else "MIXED"
 
 
 def is_stream(recording):
@@ -114,7 +119,9 @@ def lengthened(request):
     items, work = request["contents"], [item for number in range(FILLER_STEPS) for item in tool_step(number)]
     before = [says("user", "List the shelves."), *work, says("model", "Listed."), *items]
     histories = [("among the cut steps", [*items, *work], "record"), ("as the newest steps", before, "record")]
-    histories += [("at the boundary", [*before, *tool_step(FILLER_STEPS)], KeepLast(n + 1)) for n in range(len(items) + 1)]
+    histories += [
+        ("at the boundary", [*before, *tool_step(FILLER_STEPS)], KeepLast(n + 1)) for n in range(len(items) + 1)
+    ]
     budget = max(Keel(budget=10**8).fit(request).tokens, judge(request).tokens) + ROOM
     for place, history, strategy in histories:
         yield place, *outcome_of("gemini", request | {"contents": history}, budget, strategy, {"user_first": True})
@@ -129,8 +136,10 @@ def main(path):
         replayers = {"replayed alone": Replayer(), "replayed through one Keel": shared}
         outcomes = [(place, False, replayer.problem_with(recording)) for place, replayer in replayers.items()]
         outcomes += lengthened(recording["request"])
-        for outcome in Replayer().broken_at_each_event(recording) if is_stream(recording) else ():
-            outcomes.append((f"broken stream, {outcome}", False, "a mixture" if outcome == "MIXED" else None))
+        for tried, outcome in Replayer().broken_at_each_event(recording) if is_stream(recording) else ():
+            outcomes.append(
+                (f"broken stream, second try {tried}: {outcome}", False, "a mixture" if outcome == "MIXED" else None)
+            )
         for place, was_cut, problem in outcomes:
             counts[f"{place}{': FAILED' if problem else ': cut' if was_cut else ''}"] += 1
             if problem:

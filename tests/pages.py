@@ -37,6 +37,11 @@ def reader_of(page, provider, folder):
         patch.setitem(sys.modules, "example", module)  # type hints are looked up there
         patch.setenv("OPENAI_BASE_URL", f"{url}/v1")
         patch.setenv("ANTHROPIC_BASE_URL", url)
+        patch.setenv("GOOGLE_GEMINI_BASE_URL", url)
+        patch.setenv("GOOGLE_API_KEY", "test")
+        patch.setenv("NO_GCE_CHECK", "true")
+        for name in ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"):
+            patch.delenv(name, raising=False)
         patch.setenv("OPENAI_API_KEY", "test")
         patch.setenv("ANTHROPIC_API_KEY", "test")
         patch.setenv("NO_PROXY", "127.0.0.1")

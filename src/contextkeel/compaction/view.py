@@ -127,8 +127,8 @@ def _as_the_model_gave_it(conversation: Conversation, span: Span, recalled: Reca
     ):
         return []
     given = [call for message in recalled.messages for call in format.read(message).calls]
-    known = {call.id for call in given} | {call.name for call in given if format.ids_are_optional}
-    if not known.issuperset(call.id for entry in reply for call in entry.calls):
+    ids, names = {call.id for call in given}, {call.name for call in given if format.ids_are_optional}
+    if not all(call.id in ids or call.name in names for entry in reply for call in entry.calls):
         return []
     answers = [conversation.messages[index] for index in indexes if conversation.stats[index].role != "assistant"]
     if recalled.results and answers:

@@ -163,6 +163,12 @@ class Gemini(Format):
             request if get(request, "cachedContent") else put(request, "systemInstruction", {"parts": [{"text": text}]})
         )
 
+    def unmarked(self, message: Json) -> Json:
+        """Clients drop or replace the signatures of earlier turns, which Gemini no longer reads."""
+        if not any(get(part, "thoughtSignature") for part in parts_in(message)):
+            return message
+        return {**message, "parts": [drop(part, "thoughtSignature") for part in parts_in(message)]}
+
     def user_message(self, text: str, attachments: Sequence[Json] = (), cache_mark: Json | None = None) -> Json:
         return {"role": "user", "parts": [*attachments, {"text": text}]}
 
