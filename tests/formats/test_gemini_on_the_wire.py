@@ -168,6 +168,15 @@ def test_googles_errors_are_told_apart_by_their_details(fault, kind, wait_s):
     assert (failure.kind, failure.retry_after) == (kind, wait_s)
 
 
+def test_vertex_states_the_output_cap_as_an_open_range():
+    said = "It has a maxOutputTokens value of 90000 but the supported range is from 1 (inclusive) to 8193 (exclusive)."
+    assert classify(400, {}, {"error": {"message": said}}).max_output == 8192
+
+
+def test_spent_credits_are_no_rate_limit():
+    assert classify(429, {}, {"error": {"message": "Your prepayment credits are depleted."}}).kind == "quota"
+
+
 VERTEX = "https://r1-aiplatform.googleapis.com/v1/projects/p/locations/r1"
 STUDIO = "https://generativelanguage.googleapis.com"
 

@@ -15,6 +15,7 @@ _NUMBER = re.compile(
 _COMPARISON = re.compile(r"(?<!\d)(\d{1,12})(?: tokens)?(?: ?\+ ?(\d{1,12}))?(?: tokens)? ?>=? ?(\d{1,12})(?!\d)")
 _SUBTRACTION = re.compile(r"(?<!\d)(\d{1,12}) > (\d{1,12}) - (\d{1,12})(?!\d)")
 _RANGE = re.compile(r"(?:[\[(] ?[012] ?, ?|between [012] and |from [012] to )(\d{2,12})(?!\d)")
+_OPEN_RANGE = re.compile(r"to (\d{2,12}) \(exclusive\)")
 _FRACTION = re.compile(r"[ (](\d{3,12}) ?(?:/|vs\.?) ?(\d{3,12})(?![\d/])")
 _CLAUSE_END = re.compile(r"\.(?!\d)|[,;|，。；] ?|: (?=[a-z])|\b(?:but|however|while|whereas|and)\b|但")
 _BOTH_TOGETHER = re.compile(r"(?:input|prompt) (?:and|plus|\+) (?:max\w{0,4} )?(?:output|completion) tokens")
@@ -117,6 +118,8 @@ def _role(before: str, after: str) -> str:
 
 def output_limit(text: str) -> int | None:
     """The largest output cap that an error allows. The refused cap is larger, if it is named at all."""
+    if bound := _OPEN_RANGE.search(text):
+        return int(bound[1]) - 1
     if bound := _COMPARISON.search(text) or _RANGE.search(text):
         return int(bound.groups()[-1])
     roles = _numbers_by_role(text)

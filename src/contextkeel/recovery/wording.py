@@ -83,7 +83,7 @@ NO_ALLOWANCE = _any_of(
 )
 QUOTA = _any_of(
     r"insufficient (?:\w+ )?(?:quota|balance|credit|fund)",
-    r"(?:balance|credits?)~(?:too low|insufficient|not enough|exhausted)",
+    r"(?:balance|credits?)~(?:too low|insufficient|not enough|exhausted|depleted)",
     r"exceeded your current quota|billing (?:hard limit|not active)|payment required|arrear|overdue|good standing",
     r"(?:out of|more|no|enough|any|purchase) credits(?! (?:were|was|have been)\b)",
     r"key limit exceeded|billing (?:details|period)|out of funds|spend(?:ing)? (?:limit|cap)\b",
