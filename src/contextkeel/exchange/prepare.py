@@ -54,7 +54,7 @@ class Preparer:
             roles = [stat.role for stat in conversation.stats]
             services.trace.note_history(conversation.keys, roles, (conversation.target.model, conversation.prompt.key))
         self.known = Knowledge(services.profiles, conversation.target, given_window, lineage)
-        conversation.may_offer_recall = ask is not None and services.settings.recall  # `fit` could not answer it
+        conversation.may_offer_recall |= ask is not None and services.settings.recall  # `fit` could not answer it
         self.asked_cap = self._format.output_cap(conversation.request) or 0
         self.cannot_fit: CannotFit | None = None
         # These hold for this request alone.

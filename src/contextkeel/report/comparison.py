@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 from contextkeel.compaction.conversation import Reader
 from contextkeel.events import Event
 from contextkeel.jsonio import Json
-from contextkeel.keel import Keel
 from contextkeel.report.faults import unknown_roles
 from contextkeel.report.inspection import COUNTING_NOTE, FORMAT, caching_note, merging_notes
 from contextkeel.report.logs import Log
 from contextkeel.report.prices import Charge, Price, pricing_for
-from contextkeel.report.replay import Moment, Recording, Tally
+from contextkeel.report.replay import Moment, Recording, Tally, WrappedReplay, Wrapping
 
 if TYPE_CHECKING:
     from contextkeel.report.note_model import NoteModel
@@ -64,9 +63,11 @@ class Comparison:
         trial = Trial(contender)
         for recording in self.recordings:
             limit = budget or recording.budget_for(DEFAULT_SHARE)
-            viewer = recording.viewer(self._keel(trial, limit)) if contender.strategy else None
+            moments = recording.replay(None, limit)
+            if contender.strategy:
+                moments = WrappedReplay(recording, limit, self._keel(trial, limit)).moments()
             with recording.log.named_in_errors():
-                for moment in recording.replay(viewer, limit):
+                for moment in moments:
                     if self._notes:
                         self._notes.check()
                     trial.tally.add(moment, self._model or recording.log.model)
@@ -95,7 +96,7 @@ class Comparison:
             "notes": [PROXY_NOTE, COST_NOTE, self.pricing.basis, caching, COUNTING_NOTE, *merging_notes(merged)],
         }
 
-    def _keel(self, trial: Trial, budget: int) -> Keel:
+    def _keel(self, trial: Trial, budget: int) -> Wrapping:
         notes = self._notes if trial.contender.with_notes else None
 
         def bill_notes(event: Event) -> None:
@@ -105,7 +106,7 @@ class Comparison:
                 trial.tally.sent_tokens += charge.input
                 trial.failed_notes += event.kind == "notes_failed"
 
-        return Keel(budget=budget, strategy=trial.contender.strategy, summarizer=notes, on_event=bill_notes)
+        return Wrapping(budget=budget, strategy=trial.contender.strategy, summarizer=notes, on_event=bill_notes)
 
     def _row(self, trial: Trial, full: Trial) -> Json:
         tally, cost, full_cost = trial.tally, self.cost(trial), self.cost(full)

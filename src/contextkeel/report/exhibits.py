@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from contextkeel.jsonio import Json
 from contextkeel.report.comparison import DEFAULT_SHARE, FULL
-from contextkeel.report.replay import Moment, Recording, Seen
+from contextkeel.report.replay import Moment, Recording
 from contextkeel.report.turns import Turn, spread
+from contextkeel.report.views import Seen
 
 MOST_CONVERSATIONS, MOST_TURNS, MOST_VALUES = 6, 120, 30
 MOST_MESSAGES = 300  # of one view or history
@@ -75,7 +76,7 @@ class _Exhibit:
             "lost_count": len(moment.lost),
             "cut": moment.is_cut,
             "refused": moment.is_refused,
-            "messages": self._places(moment.view),
+            "messages": self._places(moment.view.messages),
         }
 
     def _places(self, view: list[Seen]) -> list[int]:

@@ -52,6 +52,12 @@ def json_values(path: str) -> Iterator[tuple[int, Any]]:
         raise BadLog(f"Cannot read {name_of(path)}: {error.strerror}.") from None
 
 
+def _as_field(heading: str) -> str:
+    """From "Start Time" to "start_time". "startTime" stays."""
+    words = heading.split()
+    return "_".join(words).lower() if words[1:] or heading[:1].isupper() else heading.strip()
+
+
 def _opened(path: str, stack: ExitStack) -> TextIO:
     stream: Any = stack.enter_context(open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-"))  # noqa: SIM115
     if stream.peek(2).startswith(_GZIP_MAGIC):
@@ -78,7 +84,7 @@ class _Values:
         csv.field_size_limit(MOST_CHARACTERS)
         try:
             for row in csv.DictReader(self._lines(), strict=True):
-                yield self._lines_read, {name: cell for name, cell in row.items() if name is not None}
+                yield self._lines_read, {_as_field(name): cell for name, cell in row.items() if name is not None}
         except csv.Error as error:
             raise NotALog(f"{self._name}, line {self._lines_read}: not valid CSV: {error}.") from None
 

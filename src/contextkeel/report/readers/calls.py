@@ -31,6 +31,7 @@ class LoggedCall:
     left_out: str = ""  # why it cannot be counted, worded for `Caveats`
 
 
+UNKNOWN_ROW = "Rows with a message but of an unknown type, which were passed over"
 FAILED = "Calls that failed, and are not counted"
 WITHOUT_MESSAGES = "Calls that were logged without their messages, and are not counted"
 CLIPPED = "Calls whose messages are clipped or not valid JSON, and are not counted"
@@ -56,7 +57,9 @@ class CallReader:
                     yield log
 
     def finish(self) -> Iterator[Log]:
-        yield from (log for trace, log in self._outer.items() if trace not in self._traces)
+        for log in (log for trace, log in self._outer.items() if trace not in self._traces):
+            self._caveats.add("Traces without a row for any call, whose own messages are read instead", log.name)
+            yield log
 
     def _keep_in_reserve(self, place: str, call: LoggedCall, request: Any) -> None:
         if call.left_out or call.trace in self._traces or not holds_messages(request):

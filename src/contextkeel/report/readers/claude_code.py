@@ -8,6 +8,7 @@ from contextkeel.formats import FORMATS
 from contextkeel.formats.parts import objects, parts_of
 from contextkeel.jsonio import Json, dumps
 from contextkeel.report.log import Caveats, Log, LoggedTurn, named
+from contextkeel.report.readers.calls import UNKNOWN_ROW
 from contextkeel.report.readers.fields import Row, mapping, seconds, text, usage_of
 
 _NO_MODEL = "<synthetic>"  # of the messages that the program writes in the assistant's name
@@ -62,6 +63,8 @@ class _Tree:
         if uuid in self._by_uuid or not (uuid or recognises(row)):
             return
         role, blocks = _said(row)
+        if "role" in message and row.get("type") not in ("user", "assistant"):
+            self._caveats.add(UNKNOWN_ROW, place)
         key = message.get("id"), text(row, "requestId", "requestRef"), bool(row.get("isSidechain"))
         node = self._replies.get(key) if role == "assistant" and text(message, "id") else None
         if node is None:

@@ -8,6 +8,7 @@ from contextkeel.formats import FORMATS
 from contextkeel.formats.parts import objects, text_of
 from contextkeel.jsonio import Json, dumps, without
 from contextkeel.report.log import Caveats, Log, LoggedTurn, LoggedUsage, named
+from contextkeel.report.readers.calls import UNKNOWN_ROW
 from contextkeel.report.readers.fields import Row, mapping, seconds, text, tokens, usage_of
 
 _FORMAT = FORMATS["responses"]
@@ -94,7 +95,9 @@ def read(name: str, rows: Iterable[Row], counted: set[bytes], caveats: Caveats) 
     rollout = _Rollout(name)
     for place, row in rows:
         with named(place):
-            rollout.add(mapping(row))
+            rollout.add(row := mapping(row))
+        if row.get("type") not in _KINDS and not {"role", "call_id"}.isdisjoint(mapping(row.get("payload"))):
+            caveats.add(UNKNOWN_ROW, place)
     rollout.go_on_from([], "")
     if not rollout.parts:
         caveats.add("Transcripts in which no model has answered", name)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from contextkeel.errors import InvalidRequest
 from contextkeel.formats.parts import objects
 from contextkeel.jsonio import Json
 from contextkeel.report.log import LoggedUsage
@@ -31,6 +32,10 @@ def recognises(row: Json) -> bool:
 
 def calls(row: Json) -> Iterator[LoggedCall]:
     kind, trace = text(row, "type").upper(), text(row, "traceId", "trace_id")
+    if kind and kind not in _KINDS and _usage(row):
+        raise InvalidRequest(
+            f"a row with usage has the type {text(row, 'type')[:40]!r}, where a call has 'GENERATION'."
+        )
     is_trace = not kind and not trace and not {"timestamp", "observations", "htmlPath"}.isdisjoint(row)
     if kind == "EMBEDDING" or not (kind or "input" in row):
         return
