@@ -76,6 +76,40 @@ def test_a_saving_that_is_out_of_reach_is_not_promised(tmp_path):
     assert figures("compare", short, "--save", 10)["advice"]["budget"] is None
 
 
+def chat_that_refers_back():
+    history = History().user("Hello.")
+    for n in range(40):
+        history.say(f"Noted. {filler(12)}").user(f"Parcel P-{n}07 goes to depot D{n}9. Where does P-{n // 3}07 go?")
+    return history.say("Done.")
+
+
+@pytest.mark.parametrize("history", [errand(steps=40), chat_that_refers_back()], ids=["with tools", "a chat"])
+def test_the_replay_sends_what_a_wrapped_client_would(tmp_path, history):
+    provider, request = Provider(), history.request
+    client = Keel(budget=1500, summarizer=None).http_client(provider.http_client())
+    for stop, reply in enumerate(request["messages"]):
+        if reply["role"] == "assistant":
+            client.post(
+                "http://provider.test/v1/chat/completions", json={**request, "messages": request["messages"][:stop]}
+            )
+    sent = [each.body for each in provider.requests if each.route == "reply"]
+    assert ("recall" in json.dumps(sent[-1].get("tools"))) == ("tools" in request)
+    # The provider counts a little differently, which may move a cut by a turn.
+    counted = sum(Keel().fit(body).report.tokens_after for body in sent)
+    assert rows(save(tmp_path, request), "--budget", 1500)["record"]["sent_tokens"] == pytest.approx(counted, rel=0.05)
+
+
+def test_a_long_conversation_with_many_cuts_is_sampled_and_said_to_be(tmp_path, monkeypatch):
+    monkeypatch.setattr("contextkeel.report.sampling.MOST_TURNS", 100)
+    monkeypatch.setattr("contextkeel.report.sampling.SAMPLES", 2)
+    words = "compare", save(tmp_path, History().user("Go.").work(150, words=30).request), "--budget", 800
+    estimate, exact = figures(*words), figures(*words, "--every-turn")
+    assert (estimate["sampled_conversations"], exact["sampled_conversations"]) == (1, 0)
+    assert any("estimates" in warning for warning in estimate["warnings"])
+    for estimated, row in zip(estimate["strategies"], exact["strategies"], strict=True):
+        assert estimated["cost"] == pytest.approx(row["cost"], rel=0.1)
+
+
 def test_a_notes_model_adds_two_strategies_and_its_calls_are_billed(tmp_path, monkeypatch):
     monkeypatch.setenv("CONTEXTKEEL_NOTES_KEY", "for-notes")
     monkeypatch.setenv("OPENAI_API_KEY", "for-another-host")

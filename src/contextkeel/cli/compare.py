@@ -24,6 +24,7 @@ def compare(
     files: Files,
     budget: Annotated[int | None, typer.Option(help="Input tokens; else room for a third of each history.")] = None,
     save: Annotated[str | None, typer.Option(metavar="PERCENT", help="Find the budget that saves this much.")] = None,
+    every_turn: Annotated[bool, typer.Option("--every-turn", help="Never sample a long conversation.")] = False,
     model: Model = None,
     price: PriceOption = None,
     notes_model: Annotated[str | None, typer.Option(help="Also try notes, written by this model.")] = None,
@@ -47,7 +48,9 @@ def compare(
     budget, target, given_price = Settings(budget=budget).budget, _parse_saving(save), parse_price(price)
     with _note_model(notes_model, base_url) as notes:
         logs = whole_conversations(files, format, caveats := Caveats())
-        comparison = Comparison(logs, model=model, price=given_price, notes=notes)
+        comparison = Comparison(
+            logs, model=model, price=given_price, notes=notes, every_turn=every_turn or bool(target)
+        )
         findings, exhibits = _replay(comparison, budget, target, with_exhibits=html is not None)
     findings["warnings"] += caveats.lines()
     if html:

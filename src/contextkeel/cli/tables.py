@@ -182,4 +182,5 @@ def print_comparison(findings: Json, summary: str) -> None:
         screen.heading(findings["advice"]["text"])
     for warning in findings["warnings"]:
         screen.heading(warning)
+    screen.notes(f"{each['strategy']}: {each['about']}" for each in findings["strategies"][1:])
     screen.notes(findings["notes"])

@@ -43,6 +43,7 @@ class LargeResult(NamedTuple):
     message: int
     tool: str
     preview: str
+    turn: int | None  # the first that sent it
 
 
 class Jump(NamedTuple):
@@ -120,6 +121,10 @@ class Growth:
         def sent_tokens(portion: Portion) -> int:
             return round(portion.tokens * times_sent[bisect_right(lengths, portion.index_in_history)])
 
+        def first_turn(portion: Portion) -> int | None:
+            before = bisect_right(lengths, portion.index_in_history)
+            return before + 1 if before < len(turns) else None
+
         self.held[Contributor("unlogged")] += max(map(_unlogged, turns))
         self.sent[Contributor("unlogged")] += sum(map(_unlogged, turns))
         for portion in portions:
@@ -127,7 +132,9 @@ class Growth:
             self.sent[portion.source] += sent_tokens(portion)
         results = heapq.nlargest(LARGEST_RESULTS, (p for p in portions if p.source.tool), key=lambda p: p.tokens)
         self.largest += (
-            LargeResult(p.tokens, sent_tokens(p), name, p.index_in_history, p.source.tool, _preview(p.text))
+            LargeResult(
+                p.tokens, sent_tokens(p), name, p.index_in_history, p.source.tool, _preview(p.text), first_turn(p)
+            )
             for p in results
         )
         self.largest = heapq.nlargest(LARGEST_RESULTS, self.largest, key=lambda result: result.tokens)

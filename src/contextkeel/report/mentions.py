@@ -36,12 +36,12 @@ class Mentions:
                 yield number, at
 
 
-def is_mentioned(value: str, text: str) -> bool:
+def first_mention(value: str, text: str) -> int | None:
     at = -1
     while (at := text.find(value, at + 1)) >= 0:
         if _stands_alone(text, at, at + len(value)):
-            return True
-    return False
+            return at
+    return None
 
 
 def _stands_alone(text: str, start: int, end: int) -> bool:

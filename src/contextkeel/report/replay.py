@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from contextkeel.compaction.conversation import Reader
 from contextkeel.compaction.fitted import Fitted
-from contextkeel.compaction.limits import room_for_recall
+from contextkeel.compaction.limits import ROOM_FOR_RECALL, room_for_recall
+from contextkeel.compaction.offer import free_name
 from contextkeel.compaction.spans import find_spans
 from contextkeel.compaction.view import TOOL_TOKENS
 from contextkeel.errors import CannotFit
@@ -24,7 +25,7 @@ from contextkeel.report.prices import Charge
 from contextkeel.report.turns import Turn, find_turns
 from contextkeel.report.views import Seen, Stretch, View
 
-LEAST_ROOM = 600  # tokens of history, in a budget that is not given
+DEFAULT_SHARE, LEAST_ROOM = 1 / 3, 600  # of the history and in tokens, in a budget that is not given
 
 Viewer = Callable[[list[Json]], list[Json]]
 """From a history to the messages to send, both with their leading system messages."""
@@ -46,6 +47,7 @@ class Moment(NamedTuple):
     lost: list[str]
     is_cut: bool  # the view does not extend the one before it
     is_refused: bool  # the view is over the budget, or none could be made
+    weight: float = 1  # how many turns it stands for
 
 
 class Recording:
@@ -62,6 +64,14 @@ class Recording:
         """Room for the parts that are always sent, and for `share` of the history."""
         fixed = self.conversation.fixed_tokens
         return fixed + max(LEAST_ROOM, int(share * (self.conversation.tokens - fixed)))
+
+    @cached_property
+    def default_budget(self) -> int:
+        """The recall tool, and the room that is kept for its answers, take nothing from the history's share."""
+        budget = self.budget_for(DEFAULT_SHARE)
+        if not free_name(self.log.format, self.log.request):
+            return budget
+        return budget + TOOL_TOKENS + min(ROOM_FOR_RECALL, (budget - self.conversation.fixed_tokens + TOOL_TOKENS) // 7)
 
     def viewer(self, keel: Keel) -> Viewer:
         log, format = self.log, self.log.format
@@ -168,12 +178,12 @@ class WrappedReplay(Replay):
 
     def __init__(self, recording: Recording, budget: int, keel: Wrapping) -> None:
         super().__init__(recording, budget)
-        self._keel, self._sizes = keel, [turn.charge.input for turn in recording.turns]
+        self.turns, self._keel, self._sizes = recording.turns, keel, [turn.charge.input for turn in recording.turns]
         self._room = 0.0  # that the last view left
         self._stride, self._swelling = 2, 1.0  # a view may grow by more than the history, for what it brings back
 
-    def moments(self) -> Iterator[Moment]:
-        turns, done = self._recording.turns, 0
+    def moments(self, start: int = 0) -> Iterator[Moment]:
+        turns, done, self._room = self.turns, start, 0
         while done < len(turns):
             for moment in self._run_from(done) or [self._one(turns[done])]:
                 done += 1
@@ -192,7 +202,7 @@ class WrappedReplay(Replay):
             return []
         room = self._room if self._swelling == 1 else self._room / self._swelling / 2
         stop = min(start + self._stride, bisect_right(self._sizes, self._sizes[start - 1] + room))
-        before, *turns = self._recording.turns[start - 1 : max(start, stop)]
+        before, *turns = self.turns[start - 1 : max(start, stop)]
         if not turns:
             return []
         view = self._fitted(turns[-1])
@@ -226,10 +236,10 @@ class Tally:
     needed_values: int = 0
     lost_values: int = 0
     lost_shares: float = 0
-    cuts: int = 0
-    refused: int = 0
-    sent_tokens: int = 0
-    charges: dict[str, list[Charge]] = field(default_factory=dict)  # by model
+    cuts: float = 0
+    refused: float = 0
+    sent_tokens: float = 0
+    charges: dict[str, list[tuple[Charge, float]]] = field(default_factory=dict)  # by model, with their weights
 
     def add(self, moment: Moment, model: str) -> None:
         if moment.needed:
@@ -238,10 +248,13 @@ class Tally:
             self.needed_values += len(moment.needed)
             self.lost_values += len(moment.lost)
             self.lost_shares += len(moment.lost) / len(moment.needed)
-        self.cuts += moment.is_cut
-        self.refused += moment.is_refused
-        self.sent_tokens += moment.charge.input
-        self.charges.setdefault(model, []).append(moment.charge)
+        self.cuts += moment.is_cut * moment.weight
+        self.refused += moment.is_refused * moment.weight
+        self.bill(moment.charge, model, moment.weight)
+
+    def bill(self, charge: Charge, model: str, weight: float = 1) -> None:
+        self.sent_tokens += charge.input * weight
+        self.charges.setdefault(model, []).append((charge, weight))
 
     @property
     def lost(self) -> float:

@@ -21,7 +21,9 @@ def inspection_page(inspection: Json) -> bytes:
         "sources": top_sources(inspection, MOST_SOURCES),
         "faults": inspection["faults"][:MOST_FAULTS],
         "all_faults": len(inspection["faults"]),
-        "conversations": [_thinned(each) for each in costliest(inspection, MOST_CONVERSATIONS)],
+        "conversations": [
+            _thinned(each, inspection["largest_results"]) for each in costliest(inspection, MOST_CONVERSATIONS)
+        ],
     }
     return _page("inspect", "Where the tokens go", data)
 
@@ -34,14 +36,19 @@ def trace_page(data: Json) -> bytes:
     return _page("trace", "What the model saw", data)
 
 
-def _thinned(conversation: Json) -> Json:
+def _thinned(conversation: Json, results: list[Json]) -> Json:
+    results_sent_at = [result["turn"] for result in results if result["conversation"] == conversation["name"]]
     turns = conversation["turns"]
     spent, spent_cached = (accumulate([turn[name] for turn in turns]) for name in ("cost", "cost_cached"))
     totals = zip(turns, spent, spent_cached, strict=True)
-    points = [{**turn, "spent": a, "spent_cached": b} for turn, a, b in spread(list(totals), MOST_POINTS)]
+    # A jump needs the turn before it as well, or it would be drawn as a slope.
+    kept = {*spread(range(1, len(turns) + 1), MOST_POINTS), conversation["window_hit_at"], *results_sent_at}
+    kept |= {jump["turn"] - back for jump in conversation["jumps"] for back in (0, 1)}
+    points = [{**turn, "spent": a, "spent_cached": b} for turn, a, b in totals if turn["turn"] in kept]
     return {
         **conversation,
         "model": conversation["model"][:80],
+        "cache_misses": sum(turn["missed_cache"] for turn in turns),
         "verdict": window_verdict(conversation),
         "turns": points,
     }

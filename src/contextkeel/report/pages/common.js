@@ -8,11 +8,31 @@ function filled(node, attributes, children) {
   node.append(...children.flat().filter((child) => child || child === 0));
   return node;
 }
-const el = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+// On Back a browser would restore a control's value, and not what the page drew for it.
+const el = (tag, attributes = {}, ...children) =>
+  filled(document.createElement(tag), ["select", "input"].includes(tag) ? { autocomplete: "off", ...attributes } : attributes, children);
 const section = (id, title, ...children) => el("section", { id }, el("h2", {}, title), ...children);
 const soft = (text) => el("p", { class: "soft" }, text);
 const control = (name, input, kind = "") => el("label", { class: kind }, el("span", { class: "soft" }, name), input);
 const options = (names) => names.map((name, index) => el("option", { value: index }, name));
+
+const swatch = (colour, name) =>
+  el("span", { class: "soft" }, el("span", { class: "swatch", style: `background:var(--${colour})` }), name);
+const button = (label, onclick, attributes = {}) => Object.assign(el("button", { type: "button", ...attributes }, label), { onclick });
+const warnings = () => data.warnings.map((text) => el("p", { class: "warning" }, text));
+
+// What was picked comes back with the page. Some browsers limit how often this may be stored.
+let remembering;
+function remember(state) {
+  clearTimeout(remembering);
+  remembering = setTimeout(() => history.replaceState(state, ""), 200);
+}
+
+// Paths differ at their end, and a picker shows only the start.
+function shortNames(names) {
+  const ends = names.map((name) => name.split(/[\\/]/).at(-1));
+  return new Set(ends).size === new Set(names).size ? ends : names;
+}
 
 const count = (number) => Math.round(number).toLocaleString("en-US");
 const percent = (share, digits = 1) => `${(100 * share).toFixed(digits)}%`;
