@@ -66,6 +66,12 @@ def test_a_history_in_a_string_is_no_single_message(inspect, beside):
         assert inspect({**beside, "input": encoded})["totals"]["turns"] == 14
 
 
+def test_a_finished_history_in_a_row_ends_with_no_further_turn(inspect):
+    assert (
+        inspect({"traceId": "t", "input": json.dumps(REQUEST["messages"]), "output": "Done."})["totals"]["turns"] == 5
+    )
+
+
 def test_a_true_request_that_quotes_a_conversation_is_pointed_out(inspect):
     found = inspect({"model": "m", "input": json.dumps(REQUEST["messages"])})
     assert found["totals"]["turns"] == 1 and "a conversation in JSON" in found["warnings"][0]

@@ -131,9 +131,9 @@ BAD_LOGS = {
     ),
     "damaged gzip": (gzip.compress(json_lines([USER] * 50).encode())[:-12], "damaged gzip"),
     "deep nesting": (json_lines([USER]) + "[" * 200_000, "line 2: the JSON is nested too deeply"),
-    "other fields": ('{"contents": [], "config": {}}', "has the fields contents, config"),
+    "other fields": ('{"turns": [], "config": {}}', "has the fields turns, config"),
     "other roles": ('[{"role": "buyer", "content": "a"}, {"role": "shop", "content": "b"}]', "'buyer', 'shop'"),
-    "text in another field": ('[{"role": "user", "parts": [{"text": "a"}]}]', "has the fields role, parts"),
+    "text in another field": ('[{"role": "user", "said": "a"}]', "has the fields role, said"),
     "a mistyped run": ('{"format": "1", "id": "job", "calls": [], "messages": []}', "$.format"),
     "a newer run": ('{"format": 999, "id": "job", "messages": []}', "format 999"),
 }

@@ -12,7 +12,9 @@ LOG_HELP = (
 
 File = Annotated[str, typer.Argument(metavar="FILE", help=LOG_HELP)]
 Files = Annotated[list[str], typer.Argument(metavar="FILE...", help=LOG_HELP)]
-FormatOption = Annotated[str | None, typer.Option(help="chat, anthropic or responses; else told from the log.")]
+FormatOption = Annotated[
+    str | None, typer.Option(help="chat, anthropic, responses, gemini, converse or ollama; else told from the log.")
+]
 Model = Annotated[str | None, typer.Option(help="Take prices and the window from this model, not the log's.")]
 PriceOption = Annotated[
     str | None,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from contextkeel.formats.unlabelled import why_unreadable
 from contextkeel.jsonio import Json, dumps
-from contextkeel.report.log import Caveats, Log
+from contextkeel.report.log import Caveats, Log, LoggedTurn
 
 _INTERLEAVED = 64  # conversations that a log of requests may have going on at once
 _INFERRED = "Turns that were not logged themselves, but are estimated from the history in a later request"
@@ -81,10 +81,10 @@ def _whole(log: Log, messages: list[Json], logged: set[bytes], openings: set[byt
             _mark(log, messages[at]) in logged for n in unlogged for at in (n - 1, n)
         )
         openings.add(opening)
-    if unlogged and not is_repeat:
-        caveats.add(_INFERRED, log.name, len(unlogged))
+    if inferred := [] if is_repeat else list(map(LoggedTurn, unlogged)):
+        caveats.add(_INFERRED, log.name, len(inferred))
     request = log.format.with_history(log.request, [*messages, *(log.reply or ())])
-    return replace(log, request=request, reply=None, has_only_logged_turns=is_repeat)
+    return replace(log, request=request, reply=None, logged=(*log.logged, *inferred), has_only_logged_turns=True)
 
 
 def _role(log: Log, message: Json) -> str:

@@ -8,7 +8,7 @@ from contextkeel.errors import InvalidRequest
 from contextkeel.formats import FORMATS, format_of
 from contextkeel.formats.parts import objects
 from contextkeel.formats.reply import Stop
-from contextkeel.formats.unlabelled import label_of, why_unreadable
+from contextkeel.formats.unlabelled import label_of, stated_role, why_unreadable
 from contextkeel.jsonio import Json
 from contextkeel.report.log import Caveats, Log, LoggedTurn, LoggedUsage, named
 from contextkeel.report.readers import requests
@@ -93,6 +93,9 @@ class CallReader:
         model = call.model or log.model or text(body, "model")
         log = replace(log, request=requests.with_setting(log, model=model, system=call.system, tools=call.tools))
         usage = call.usage or usage_of(first(body, "usage", "usage_metadata", "usageMetadata"))
+        usage = usage or (usage_of(body) if "prompt_eval_count" in body else None)
+        if not usage and stated_role(log.messages[-1]) == "assistant":  # a finished history, and no request
+            return replace(log, is_bare=False)
         return replace(
             log,
             is_bare=False,

@@ -65,7 +65,7 @@ class _Tree:
         role, blocks = _said(row)
         if "role" in message and row.get("type") not in ("user", "assistant"):
             self._caveats.add(UNKNOWN_ROW, place)
-        key = message.get("id"), text(row, "requestId", "requestRef"), bool(row.get("isSidechain"))
+        key = text(message, "id"), text(row, "requestId", "requestRef"), bool(row.get("isSidechain"))
         node = self._replies.get(key) if role == "assistant" and text(message, "id") else None
         if node is None:
             node = self._new_node(place, row, role)

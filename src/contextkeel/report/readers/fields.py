@@ -10,8 +10,24 @@ from contextkeel.jsonio import Json, loads
 from contextkeel.report.log import LoggedUsage
 
 _YEAR_5000 = 1e11  # a larger time is in a finer unit than seconds
-_INPUT = ("prompt_tokens", "promptTokens", "input_tokens", "inputTokens", "promptTokenCount", "input")
-_OUTPUT = ("completion_tokens", "completionTokens", "output_tokens", "outputTokens", "candidatesTokenCount", "output")
+_INPUT = (
+    "prompt_tokens",
+    "promptTokens",
+    "input_tokens",
+    "inputTokens",
+    "promptTokenCount",
+    "prompt_eval_count",
+    "input",
+)
+_OUTPUT = (
+    "completion_tokens",
+    "completionTokens",
+    "output_tokens",
+    "outputTokens",
+    "candidatesTokenCount",
+    "eval_count",
+    "output",
+)
 _DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details", "prompt_token_details")
 _READ_APART = ("cache_read_input_tokens", "cacheReadInputTokens")
 _WRITTEN_APART = ("cache_creation_input_tokens", "cacheWriteInputTokens")
@@ -85,8 +101,10 @@ def usage_of(value: object) -> LoggedUsage | None:
     for_an_hour = tokens(by_lifetime, "ephemeral_1h_input_tokens") or 0
     if by_kind := for_an_hour + (tokens(by_lifetime, "ephemeral_5m_input_tokens") or 0):
         written = max(written or 0, by_kind)
-    in_cache = (cached or 0) + (written or 0)
     is_apart = "prompt_tokens" not in flat and not flat.keys().isdisjoint((*_READ_APART, *_WRITTEN_APART))
-    if is_apart or in_cache > sent:
-        sent += in_cache
-    return LoggedUsage(sent, tokens(flat, *_OUTPUT), cached, written, for_an_hour) if sent else None
+    if is_apart or max(cached or 0, written or 0) > sent:
+        sent += (cached or 0) + (written or 0)
+    written = written and min(written, sent - (cached or 0))  # some gateways count a token as both written and read
+    if (output := tokens(flat, *_OUTPUT)) is not None:
+        output += tokens(flat, "thoughtsTokenCount") or 0
+    return LoggedUsage(sent, output, cached, written, min(for_an_hour, written or 0)) if sent else None

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from contextkeel.jsonio import Json, without
-from contextkeel.report.readers.calls import FAILED, LoggedCall, holds_messages
+from contextkeel.report.readers.calls import FAILED, LoggedCall
 from contextkeel.report.readers.fields import first, mapping, seconds
+from contextkeel.report.readers.requests import is_conversation
 
 
 def recognises(row: Json) -> bool:
-    return holds_messages(_request(row))
+    return is_conversation(_request(row))
 
 
 def calls(row: Json) -> Iterator[LoggedCall]:

@@ -52,7 +52,9 @@ def log_of(name: str, value: Any, format_name: str | None) -> Log:
 def in_a_providers_form(messages: list[Any]) -> list[Any]:
     if messages and sharegpt.is_message(messages[0]):
         return sharegpt.as_chat(messages)
-    return [each for message in messages for each in _from_typed_parts(langchain.as_chat(message))]
+    if any(map(_has_typed_parts, messages)):
+        return [each for message in messages for each in _from_typed_parts(message)]
+    return list(map(langchain.as_chat, messages))
 
 
 def with_setting(log: Log, *, model: str = "", system: str = "", tools: object = None) -> Json:
@@ -112,11 +114,11 @@ def _of_messages(name: str, given: list[Any], beside: Json, format_name: str | N
 
 
 def _has_typed_parts(message: object) -> bool:
+    """OpenTelemetry's form. Gemini's parts have no type."""
     return isinstance(message, dict) and any("type" in part for part in objects(message.get("parts")))
 
 
 def _from_typed_parts(message: Any) -> list[Any]:
-    """OpenTelemetry's form. Gemini's parts have no type, and stay as they are."""
     if not _has_typed_parts(message):
         return [{**without(message, "parts"), "content": ""} if mapping(message).get("parts") == [] else message]
     results, content, calls = list[Json](), list[Json](), list[Json]()
