@@ -8,7 +8,7 @@ from dialects import DIALECTS
 from histories import ALL_FORMATS, History, filler
 from traces.scenes import ask, poster, sent_in, traced
 
-from contextkeel import Shorten
+from contextkeel import Keel, Shorten
 from contextkeel.recovery.clock import InstantClock
 from contextkeel.testing import Call, Fault, Provider, Reply
 

@@ -156,7 +156,7 @@ class Fitter:
         }
         return replace(
             self._target(view, limit, limits),
-            cause=next((cause for cause, holds in causes.items() if holds), "refusal"),
+            cause=next((cause for cause, holds in causes.items() if holds), "refused"),
             by_rounds=by_rounds or was_by_rounds,
             repair_only=limits.replace_cut and not (too_large or by_rounds or view.cut or limits.minimal),
             is_for_notes=for_notes and not (too_large or by_rounds),

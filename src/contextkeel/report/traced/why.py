@@ -24,7 +24,7 @@ _CAUSES = {
     "provider_limit": "the view was over the provider's limit on bytes, images or messages",
     "max_rounds": "the view had more rounds than max_rounds",
     "late_notes": "the notes for the last cut had arrived",
-    "refusal": "the provider refused the view as it was",
+    "refused": "the provider refused the view as it was",
 }
 
 
