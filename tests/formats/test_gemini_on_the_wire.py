@@ -5,6 +5,7 @@ import logging
 
 import httpx2
 import pytest
+from cli.commands import attempt
 from dialects import DIALECTS
 from dialects.base import sse_events
 from histories import History
@@ -124,13 +125,31 @@ def test_an_error_in_plain_json_breaks_a_stream(after):
     assert text_in(response) == STORY and b"Overloaded" not in response.content
 
 
-def test_a_failed_stream_ends_as_googles_javascript_sdk_expects():
+@pytest.mark.parametrize("second_thought", ["I check the almanac first.", "Something else comes to mind."])
+def test_a_stream_with_thoughts_and_calls_survives_a_break_at_each_event(second_thought):
+    calls = [Call("sail", {"at": 12}), Call("sail", {"at": 13})]
+    provider = Provider(default_reply=Reply(STORY, calls=calls, reasoning=second_thought))
+    for events in range(18):
+        provider.replies = [Reply(STORY, calls=calls, reasoning="I check the almanac first.")]
+        provider.faults = [Fault.cut(after_events=events)]
+        response = connect(provider).post(EVENTS, json=HELLO)
+        made = [part for part in parts_in(response) if "functionCall" in part]
+        assert text_in(response) == STORY and response.content.count(b"finishReason") == 1
+        assert [part["functionCall"]["args"]["at"] for part in made] == [12, 13] and made[0]["thoughtSignature"]
+    assert not provider.refused
+
+
+def test_a_key_in_the_query_is_not_traced(tmp_path):
+    connect(Provider(faults=[Fault.reset()]), trace=tmp_path).post(f"{EVENTS}&key=secret", json=HELLO)
+    settle()
+    shown = attempt("trace", tmp_path, "--html", tmp_path / "page.html")
+    assert "Turns: 1" in shown.out and "secret" not in shown.out + (tmp_path / "page.html").read_text()
+
+
+def test_a_failed_stream_ends_in_an_error_event_and_in_what_no_older_sdk_can_read():
     provider = Provider(default_reply=STORY, faults=lambda request: Fault.cut(after_events=2))
     *_, event, left_over = connect(provider, retry=Retry(attempts=2)).post(EVENTS, json=HELLO).text.split("\n\n")
-    assert (
-        json.loads(event.removeprefix("data: ")) == json.loads(left_over)
-        and json.loads(left_over)["error"]["code"] >= 500
-    )
+    assert json.loads(event.removeprefix("data: "))["error"]["code"] >= 500 and left_over.startswith("error: ")
 
 
 @every_route

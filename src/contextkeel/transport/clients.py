@@ -30,20 +30,20 @@ _given_up: ContextVar[tuple[int, Exception] | None] = ContextVar("given_up", def
 
 def protected_client(binding: Binding, inner: Any, *, is_async: bool, closes_inner: bool = False) -> Any:
     """A client of the same library as `inner`. Without one it makes its own, in the library that its caller uses."""
-    library = import_module("httpx2") if inner is None else _library_of(inner)
+    library = import_module("httpx2") if inner is None else library_of(inner)
     ours, theirs = (_AsyncClient, library.AsyncClient) if is_async else (_SyncClient, library.Client)
     if inner is not None and not isinstance(inner, theirs):
         raise SettingsError("http_client takes a sync client, and async_http_client an async one, of httpx2 or httpx")
-    return _mixed(ours, theirs)(library, binding, inner, closes_inner)
+    return mixed(ours, theirs)(library, binding, inner, closes_inner)
 
 
-def _library_of(*values: object) -> ModuleType:
+def library_of(*values: object) -> ModuleType:
     is_older = any(kind.__module__.partition(".")[0] == "httpx" for value in values for kind in type(value).__mro__)
     return import_module("httpx" if is_older else "httpx2")
 
 
 @cache
-def _mixed(ours: type, theirs: type) -> Any:
+def mixed(ours: type, theirs: type) -> Any:
     """The SDKs check types."""
     return type(f"Keel{theirs.__name__}", (ours, theirs), {})
 
@@ -72,7 +72,7 @@ class ProtectedClient:
         """The client that can take these objects of an HTTP library."""
         if self._inner is not None:
             return self._inner
-        if (library := _library_of(*values)) not in self._own_senders:
+        if (library := library_of(*values)) not in self._own_senders:
             limits = library.Limits(max_connections=1000, max_keepalive_connections=100)  # as in the SDKs
             self._own_senders.setdefault(library, getattr(library, self._kind)(limits=limits))
         return self._own_senders[library]
@@ -109,7 +109,7 @@ class ProtectedClient:
         )
 
     def _give_up(self, error: LinkError, asked: ClientRequest, request: Any) -> NoReturn:
-        library = _library_of(request)
+        library = library_of(request)
         kind = library.ReadTimeout if error.timed_out else library.RemoteProtocolError
         cause = error.__cause__
         raised = cause if isinstance(cause, library.RequestError) else kind(str(error), request=request)
@@ -118,7 +118,7 @@ class ProtectedClient:
 
     def _response(self, respond: Respond, request: Any, began: float, stream: Any) -> Any:
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in respond.headers]
-        response = _library_of(request).Response(
+        response = library_of(request).Response(
             respond.status, headers=headers, content=respond.body, stream=stream, request=request
         )
         response.elapsed = timedelta(seconds=time.monotonic() - began)
@@ -129,7 +129,7 @@ class _SyncClient(ProtectedClient):
     _kind = "Client"
 
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        inner, library, began = self.sender_for(request), _library_of(request), time.monotonic()
+        inner, library, began = self.sender_for(request), library_of(request), time.monotonic()
         if (asked := self._call(request, library)) is None:
             send = partial(inner.send, request, stream=stream, **options)
             return other_routes.send(send, request, library, self.binding.other_retries)
@@ -143,7 +143,7 @@ class _SyncClient(ProtectedClient):
         if respond.body is not None:
             outputs.close()
             return self._response(respond, request, began, None)
-        response = self._response(respond, request, began, _mixed(SyncEvents, library.SyncByteStream)(outputs, driver))
+        response = self._response(respond, request, began, mixed(SyncEvents, library.SyncByteStream)(outputs, driver))
         if not stream:
             response.read()
         return response
@@ -161,7 +161,7 @@ class _AsyncClient(ProtectedClient):
     _kind = "AsyncClient"
 
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        inner, library, began = self.sender_for(request), _library_of(request), time.monotonic()
+        inner, library, began = self.sender_for(request), library_of(request), time.monotonic()
         if (asked := self._call(request, library)) is None:
             send = partial(inner.send, request, stream=stream, **options)
             return await other_routes.asend(send, request, library, self.binding.other_retries)
@@ -175,7 +175,7 @@ class _AsyncClient(ProtectedClient):
         if respond.body is not None:
             await outputs.aclose()
             return self._response(respond, request, began, None)
-        response = self._response(respond, request, began, _mixed(_AsyncEvents, library.AsyncByteStream)(outputs))
+        response = self._response(respond, request, began, mixed(_AsyncEvents, library.AsyncByteStream)(outputs))
         if not stream:
             await response.aread()
         return response

@@ -59,9 +59,7 @@ class _HttpxLink:
 
     def _bare_transport(self, request: Any) -> Any:
         """The client's route to a host, without its hooks, cookies and auth, which may add the primary's secrets."""
-        has_pool_for_each_loop = getattr(self._client, "_per_loop", False)  # as in Google's SDK
-        client = self._client._client_for_running_loop() if has_pool_for_each_loop else self._client
-        return client._transport_for_url(request.url)
+        return self._client._transport_for_url(request.url)
 
     def _head(self) -> Head:
         headers = [

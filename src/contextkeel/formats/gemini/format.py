@@ -208,7 +208,13 @@ class Gemini(Format):
 
     def new_request(self, model: str, system: str | None, history: list[Json], options: Json) -> Json:
         """A run keeps the user's words in a form that the other formats share."""
-        history = [self.user_message(each["content"]) if "content" in each else each for each in history]
+        writers = {"user": self.user_message, "assistant": self.assistant_message}
+        history = [
+            writers[each["role"]](each["content"])
+            if isinstance(each.get("content"), str) and each["role"] in writers
+            else each
+            for each in history
+        ]
         request = {"model": model, "contents": history, **sdk.as_body(options)}
         return self.with_system(request, system) if system else request
 

@@ -11,6 +11,8 @@ from contextkeel.formats.stream import EventKind, Splice, StreamEvent, StreamPar
 from contextkeel.jsonio import Json, dumps
 
 _BARE_ERROR = re.compile(rb'\s*\{\s*"error"')
+_NO_EVENT = b"error: the reply is incomplete"
+_TEXT = EventKind.TEXT
 
 
 class GeminiSse(Sse):
@@ -26,15 +28,15 @@ class GeminiSse(Sse):
 
     @classmethod
     def joined(cls, frames: Iterable[bytes]) -> bytes:
-        """The JavaScript SDK raises only on what is left over after the last event."""
+        """Nothing follows an `error_frame`, whose end must be left over for a JavaScript client to raise."""
         kept = list(filter(None, frames))
         data = super().joined(kept)
-        return data[:-1] if kept and b'\n\n{"error"' in kept[-1] else data
+        return data[:-1] if kept and kept[-1].endswith(_NO_EVENT) else data
 
 
 def error_frame(body: Json) -> bytes:
-    """As an event for most clients, and once more as plain JSON for Google's JavaScript SDK."""
-    return b"data: %b\n\n%b" % (dumps(body), dumps(body))
+    """Older versions of Google's SDKs, such as Gemini CLI's, ignore an error event, but raise on what they cannot read."""
+    return b"data: %b\n\n%b" % (dumps(body), _NO_EVENT)
 
 
 class GeminiParser(StreamParser):
@@ -42,6 +44,8 @@ class GeminiParser(StreamParser):
 
     def __init__(self) -> None:
         self._chunks: list[Json] = []
+        self._texts: list[str] = []  # of the chunks since those, which are kept as one
+        self._newest_text_chunk: Json = {}
         self._finished: dict[object, bool] = {}  # by candidate
 
     def read(self, raw: bytes) -> StreamEvent:
@@ -55,7 +59,13 @@ class GeminiParser(StreamParser):
     def read_event(self, event: Json, raw: bytes) -> StreamEvent:
         if event.get("error"):
             return StreamEvent(EventKind.ERROR, raw)
-        read = [self._read_candidate(candidate, raw) for candidate in event.get("candidates") or ()]
+        candidates = event.get("candidates") or []
+        if len(candidates) == 1 and (text := _plain_text_of(candidates[0])):  # nearly every event
+            self._texts.append(text)
+            self._newest_text_chunk = event
+            return StreamEvent(_TEXT, raw, text)
+        read = [self._read_candidate(candidate, raw) for candidate in candidates]
+        self._keep_texts()
         self._chunks.append(event)
         if len(read) == 1:
             return read[0]
@@ -87,10 +97,27 @@ class GeminiParser(StreamParser):
         )
 
     def missing_end(self) -> bytes | None:
+        self._keep_texts()
         return b"" if self._finished and all(self._finished.values()) else None
 
     def body(self) -> Json:
+        self._keep_texts()
         return summed(self._chunks)
+
+    def _keep_texts(self) -> None:
+        if self._texts:
+            self._chunks.append(with_parts(self._newest_text_chunk, [{"text": "".join(self._texts)}]))
+            self._finished.setdefault(0, False)
+            self._texts = []
+
+
+def _plain_text_of(candidate: Json) -> str | None:
+    try:
+        (part,) = candidate["content"]["parts"]
+    except (KeyError, TypeError, ValueError):
+        return None
+    is_plain = len(part) == 1 and "finishReason" not in candidate and not candidate.get("index")
+    return text if is_plain and type(text := part.get("text")) is str else None
 
 
 class GeminiSplice(Splice):

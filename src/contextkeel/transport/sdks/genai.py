@@ -3,16 +3,16 @@
 So a wrapped client gets connections of its own, made as the original's were, and shares its settings and credentials.
 """
 
-from functools import cache
+import asyncio
+from functools import partial
+from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
-
-import httpx2
 
 from contextkeel.errors import SettingsError
 from contextkeel.formats import format_at
 from contextkeel.transport.binding import Binding
-from contextkeel.transport.clients import ProtectedClient, protected_client
+from contextkeel.transport.clients import ProtectedClient, library_of, mixed, protected_client
 
 
 def takes(client: object) -> bool:
@@ -45,19 +45,23 @@ def _protected_copy(api: Any, binding: Binding) -> Any:
             "contextkeel cannot send through an aiohttp session. Give HttpOptions an httpx_async_client in its place."
         )
     settings, async_settings = _sender_settings(api)
+    sync_library, async_library = (
+        library_of(api._httpx_client),
+        library_of(api._async_httpx_client or api._httpx_client),
+    )
     state = {
         **vars(api),
         "_http_options": options.model_copy(update={"headers": dict(options.headers or {})}),
-        "_httpx_client": _protected(binding, options.httpx_client, api._httpx_client, settings, is_async=False),
+        "_httpx_client": _protected(binding, options.httpx_client, sync_library, settings, is_async=False),
         "_async_httpx_client": _protected(
-            binding, options.httpx_async_client, api._async_httpx_client, async_settings, is_async=True
+            binding, options.httpx_async_client, async_library, async_settings, is_async=True
         ),
         "_authorized_session": None,
         "_aiohttp_session": None,
         "_aiohttp_sessions": {},
     }
     kind: Any = type(api)
-    copy: Any = object.__new__(kind if issubclass(kind, _Protected) else _protected_class(kind))
+    copy: Any = object.__new__(kind if issubclass(kind, _Protected) else mixed(_Protected, kind))
     vars(copy).update(state)
     return copy
 
@@ -74,17 +78,37 @@ def _sender_settings(api: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return settings, async_settings | ({} if aiohttps_name_for_verify is None else {"verify": aiohttps_name_for_verify})
 
 
-def _protected(binding: Binding, users_own: Any, in_use: Any, settings: dict[str, Any], *, is_async: bool) -> Any:
-    sender = in_use.sender_for() if isinstance(in_use, ProtectedClient) else in_use
+def _protected(
+    binding: Binding, users_own: Any, library: ModuleType, settings: dict[str, Any], *, is_async: bool
+) -> Any:
     if users_own:
+        sender = users_own.sender_for() if isinstance(users_own, ProtectedClient) else users_own
         return protected_client(binding, sender, is_async=is_async)
-    kind = httpx2.AsyncClient if sender is None else type(sender)
-    return protected_client(binding, kind(**settings), is_async=is_async, closes_inner=True)
+    kind = mixed(_PoolForEachLoop, library.AsyncClient) if is_async else library.Client
+    return protected_client(
+        binding, kind(**{"follow_redirects": True, **settings}), is_async=is_async, closes_inner=True
+    )
 
 
-@cache
-def _protected_class(theirs: type) -> type:
-    return type(theirs.__name__, (_Protected, theirs), {})
+class _PoolForEachLoop:
+    """Google's frameworks start a new event loop for each call, and a connection dies with its loop."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._new_pool = partial(library_of(self).AsyncClient, **settings)
+        self._pools: dict[asyncio.AbstractEventLoop, Any] = {}
+
+    def _transport_for_url(self, url: Any) -> Any:
+        if (pool := self._pools.get(loop := asyncio.get_running_loop())) is None:
+            for ended in [each for each in list(self._pools) if each.is_closed()]:
+                self._pools.pop(ended, None)
+            pool = self._pools[loop] = self._new_pool()
+        return pool._transport_for_url(url)
+
+    async def aclose(self) -> None:
+        if pool := self._pools.pop(asyncio.get_running_loop(), None):
+            await pool.aclose()
+        await super().aclose()  # type: ignore[misc]
 
 
 class _Protected:
