@@ -35,7 +35,7 @@ class GeminiSse(Sse):
 
 
 def error_frame(body: Json) -> bytes:
-    """Older versions of Google's SDKs, such as Gemini CLI's, ignore an error event, but raise on what they cannot read."""
+    """Older versions of Google's SDKs ignore an error event, but raise on what they cannot read."""
     return b"data: %b\n\n%b" % (dumps(body), _NO_EVENT)
 
 
