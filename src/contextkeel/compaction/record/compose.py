@@ -60,30 +60,20 @@ class Excerpts:
         first_kept = index.passages[cut].step if cut < len(index.passages) else len(index.spans)
         free = room - tokens - index.tail_tokens(first_kept)
         selection.take_by_worth(partial(_price, index, room, free, roominess))
-        tokens += _complete_users_words(selection, min(free / 3, ALL_USERS_WORDS * room * (1 - roominess)))
 
-        while selection.picks:
-            record = render(frame, notes, cut_off, quoted, _by_passage(book, selection.picks))
-            if (excess := count(record) - tokens) <= 0:
-                return record
+        def written(picks: list[list[int]]) -> str:
+            return render(frame, notes, cut_off, quoted, _by_passage(book, picks)) if picks else bare
+
+        while (excess := count(record := written(selection.picks)) - tokens) > 0:
             while selection.picks and excess > 0:
-                excess -= int(selection.cost(selection.picks.pop()) / OVERSHOOT) + 1
-        return bare
-
-
-def _complete_users_words(selection: Selection, most_tokens: float) -> int:
-    """The oldest lines gave way first, yet they often hold the wish. A small record grows a little to have them all.
-
-    Gives by how much it grows.
-    """
-    book, spare = selection.book, selection.spare
-    rows = np.flatnonzero(((book.page_voice == USER) & selection.is_open)[book.row_page]).tolist()
-    if not 0 < (tokens := selection.cost(selection.needs.of(*rows))) <= most_tokens:
-        return 0
-    selection.spare = tokens
-    selection.take_in_order([rows], tokens)
-    selection.picks.insert(0, selection.picks.pop())  # the last picks are the first to be trimmed
-    return int(max(0, tokens - spare))
+                excess -= int(selection.cost(selection.drop_last()) / OVERSHOOT) + 1
+        # The user's oldest lines gave way first, yet they often hold the wish. A small record grows to have them all.
+        growth = min(free / 3, tokens / 2, ALL_USERS_WORDS * room * (1 - roominess))
+        is_users = ((book.page_voice == USER) & selection.is_open)[book.row_page]
+        rows = selection.needs.of(*np.flatnonzero(is_users).tolist()) if growth > 0 else []
+        if 0 < selection.cost(rows) <= growth and count(longer := written([*selection.picks, rows])) <= tokens + growth:
+            return longer
+        return record
 
 
 def _price(index: CutIndex, room: int, free: int, roominess: float, spare: float) -> float:

@@ -82,6 +82,10 @@ class Selection:
         stretches = np.flatnonzero(is_open & (densities > least)).tolist()
         return choices + [(-float(densities[n]), -starts[n], starts[n + 1], float(quoted[n])) for n in stretches]
 
+    def drop_last(self) -> list[int]:
+        self.needs.shown.difference_update(rows := self.picks.pop())
+        return rows
+
     def cost(self, rows: Iterable[int]) -> float:
         return sum(map(self._costs.__getitem__, rows))
 
