@@ -13,13 +13,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.MULTILINE | re.DOTALL)
 
 
-def examples(page):
-    """Each block that is marked `python`, after blank lines that keep its line numbers right in a traceback."""
+def examples(page, language="python"):
+    """Each block that is marked so, after blank lines that keep its line numbers right in a traceback."""
     text = page.read_text(encoding="utf-8")
     return [
         "\n" * text.count("\n", 0, block.start("code")) + re.sub(f"(?m)^{block['indent']}", "", block["code"])
         for block in FENCE.finditer(text)
-        if block["language"] == "python"
+        if block["language"] == language
     ]
 
 

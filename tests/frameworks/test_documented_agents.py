@@ -11,14 +11,16 @@ from contextkeel.profiles.counting import count
 from contextkeel.testing import Call, Fault, Provider
 
 PAGE = ROOT / "docs" / "frameworks.md"
-START, LANGCHAIN, PYDANTIC_AI, AGENTS_SDK, *_ = examples(PAGE)
+START, LANGCHAIN, LANGCHAIN_ANTHROPIC, PYDANTIC_AI, AGENTS_SDK, *_ = examples(PAGE)
 STEPS, WINDOW = 100, 4000
+# Its default output cap is larger than that window.
+WITH_ANTHROPIC = "from langchain.agents import create_agent" + LANGCHAIN_ANTHROPIC.replace('4-5"', '4-5", max_tokens=500')
 NOTES = "The report is being read page by page."
 
 
 def model(request):
     """Knows only what it is sent, so it stops if a cut loses the task or the newest step."""
-    if request.body.get("tool_choice") == "none" or "tools" not in request.body:
+    if "with the notes alone" in request.text:
         return NOTES
     if "the code on its first page" not in request.text:
         return "What was I doing?"
@@ -31,8 +33,13 @@ def model(request):
 
 @pytest.mark.parametrize(
     ("example", "format"),
-    [(LANGCHAIN, "chat"), (PYDANTIC_AI, "chat"), (AGENTS_SDK, "responses")],
-    ids=["LangChain", "Pydantic AI", "Agents SDK"],
+    [
+        (LANGCHAIN, "chat"),
+        (WITH_ANTHROPIC, "anthropic"),
+        (PYDANTIC_AI, "chat"),
+        (AGENTS_SDK, "responses"),
+    ],
+    ids=["LangChain", "LangChain with Anthropic", "Pydantic AI", "Agents SDK"],
 )
 def test_an_agent_finishes_a_task_five_times_its_window_and_recalls_its_start(example, format, tmp_path):
     provider, pages_read = Provider(window=WINDOW, replies=model, faults=[None, Fault.rate_limit(retry_after=0)]), []
@@ -81,3 +88,14 @@ def test_langchain_is_protected_when_it_runs_async(tmp_path):
         agent = run(with_recall_declared(LANGCHAIN).rpartition("answer =")[0]).agent
         asyncio.run(agent.ainvoke({"messages": "Read the first page."}))
     assert "user said: Read the first page." in provider.requests[-1].text
+
+
+def test_langchain_with_anthropic_is_protected_when_it_streams_async(tmp_path):
+    async def listen(model):
+        return "".join([chunk.text async for chunk in model.astream("When?")])
+
+    provider = Provider(default_reply="The tide turns at noon.", faults=[Fault.cut(after_events=5)])
+    with reader_of(PAGE, provider, tmp_path) as run:
+        run(START)
+        assert asyncio.run(listen(run(LANGCHAIN_ANTHROPIC.partition("agent =")[0]).model)) == provider.default_reply
+    assert len(provider.requests) == 2

@@ -87,8 +87,11 @@ class ProtectedClient:
             raise RuntimeError("Cannot send a request, as the client has been closed.")
         binding, format = self.binding, format_at(request.method, request.url.path)
         body = request.read() if isinstance(request.stream, library.ByteStream) else None
-        if format is None or body is None or not format.speaks(body):
-            if format and body is None:
+        is_sealed = not binding.sign and request.headers.get("authorization", "").startswith("AWS4-")
+        if format is None or body is None or is_sealed or not format.speaks(body):
+            if format and is_sealed:
+                binding.unprotected.warn("signed with SigV4", "Use a Bedrock API key, or keel.wrap, which can sign.")
+            elif format and body is None:
                 binding.unprotected.warn("with a streamed body", "Send the body as bytes.")
             else:
                 binding.unprotected.warn_if_unspoken(request.method, request.url.path, body or b"")
