@@ -14,7 +14,9 @@ PAGE = ROOT / "docs" / "frameworks.md"
 START, LANGCHAIN, LANGCHAIN_ANTHROPIC, PYDANTIC_AI, AGENTS_SDK, *_ = examples(PAGE)
 STEPS, WINDOW = 100, 4000
 # Its default output cap is larger than that window.
-WITH_ANTHROPIC = "from langchain.agents import create_agent" + LANGCHAIN_ANTHROPIC.replace('4-5"', '4-5", max_tokens=500')
+WITH_ANTHROPIC = "from langchain.agents import create_agent" + LANGCHAIN_ANTHROPIC.replace(
+    '4-5"', '4-5", max_tokens=500'
+)
 NOTES = "The report is being read page by page."
 
 

@@ -57,7 +57,7 @@ class Route:
         """To another of the same server's routes."""
         headers = without(dict(self.headers), "idempotency-key")
         send = self._send("POST", self.target.upstream + endpoint, headers, dumps(body), timeout_s)
-        return replace(send, outlasts_client=True, purpose="look-up")
+        return replace(send, purpose="look-up")
 
     def _send(self, method: str, url: str, headers: Mapping[str, str], body: bytes, timeout_s: float | None) -> Send:
         return Send(
