@@ -38,7 +38,7 @@ def cpu_seconds(steps, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("budgets", nargs="*", default=["default", "30000", "8000"])
+    parser.add_argument("budgets", nargs="*", default=["default", "100000", "30000", "8000"])
     print("| Budget | Start-up | 300 steps | 3,000 steps | Growth | Without start-up |\n|---|---|---|---|---|---|")
     start_up, worst = cpu_seconds(8, []), 0
     for budget in parser.parse_args().budgets:

@@ -65,6 +65,11 @@ def test_the_turn_that_hits_the_window_is_found_or_foreseen(tmp_path):
     assert early["conversations"][0]["window_due_at"] == pytest.approx(hit, abs=2)
 
 
+def test_steady_growth_has_one_largest_jump_and_not_one_a_turn(tmp_path):
+    messages = [{"role": role, "content": "Hello."} for role in ("user", "assistant")] * 50
+    assert len(figures("inspect", save(tmp_path, messages))["conversations"][0]["jumps"]) == 1
+
+
 FAULTS = {
     "unanswered_call": lambda history: history.call([("a", "read", {})]).user("Well?"),
     "stray_result": lambda history: history.say("Yes.").results(("z", "from nowhere")),

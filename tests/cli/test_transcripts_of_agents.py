@@ -52,6 +52,11 @@ def test_the_rows_of_one_reply_are_one_turn_and_parallel_results_are_no_branches
     assert unlogged["share"] > 0.9 and unlogged["label"] == "billed, but not in the log"
 
 
+def test_replies_with_one_id_and_different_requests_stay_apart(tmp_path):
+    rows = [{**each, "message": {**each["message"], "id": "msg"}} for each in SESSION[1:]]
+    assert sizes(figures("inspect", save(tmp_path, json_lines(rows)))) == [[1000, 1200]]
+
+
 def test_branches_sub_agents_and_compactions_count_each_reply_once(tmp_path):
     kept = {"preservedSegment": {"headUuid": "a6", "anchorUuid": "u4", "tailUuid": "a6"}}
     rows = [

@@ -209,9 +209,10 @@ def _jumps(conversation: Conversation, portions: list[Portion], turns: list[Turn
     usual, peak = median_low(step[0] for step in steps), max(turn.billed.input for turn in turns)
     # The largest is always told. Any other must stand out from the rest, or be a good part of the whole.
     steps.sort(key=lambda step: -step[0])
-    least = min(steps[0][0], max(LEAST_JUMP * usual, peak / 100), max(2 * usual, peak / 10))
+    least = min(max(LEAST_JUMP * usual, peak / 100), max(2 * usual, peak / 10))
+    large = [step for step in steps if step[0] >= least] or steps[: steps[0][0] > 0]
     places, jumps = [portion.index_in_history for portion in portions], []
-    for growth, before, after in (step for step in steps if step[0] >= max(1, least)):
+    for growth, before, after in large:
         added = portions[bisect_left(places, before.sent) : bisect_left(places, after.sent)]
         rest = Portion(-1, Contributor("unlogged"), _unlogged(after) - _unlogged(before))
         index, source, tokens, text = max([*added, rest], key=lambda portion: portion.tokens)

@@ -67,16 +67,16 @@ class _Tree:
             self._caveats.add(UNKNOWN_ROW, place)
         key = text(message, "id"), text(row, "requestId", "requestRef"), bool(row.get("isSidechain"))
         node = self._replies.get(key) if role == "assistant" and text(message, "id") else None
-        if node is None:
+        usage, before = usage_of(message.get("usage")), node and node.turn and node.turn.usage
+        if node is None or (usage and before and usage.input != before.input):  # some gateways repeat their ids
             node = self._new_node(place, row, role)
         self._by_uuid[uuid or place] = node
         if role == "assistant":
             self._replies[key] = node
             self._callers.update((text(block, "id"), node) for block in blocks if block.get("type") == "tool_use")
             if text(message, "model") != _NO_MODEL and uuid not in self._kept_uuids:
-                usage = usage_of(message.get("usage"))  # the last row's is final
                 turn = node.turn or LoggedTurn(0, None, seconds(row.get("timestamp")), text(message, "model"))
-                node.turn = turn._replace(usage=usage or turn.usage)
+                node.turn = turn._replace(usage=usage or turn.usage)  # the last row's is final
         for block in blocks:
             if block.get("type") == "tool_result" and (caller := self._callers.get(text(block, "tool_use_id"))):
                 caller.results.setdefault(block["tool_use_id"], block)

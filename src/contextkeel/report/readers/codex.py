@@ -25,7 +25,7 @@ class _Rollout:
         self._name, self.parts = name, list[Log]()
         self.session = self.forked_from = self._model = self._instructions = self._kind = ""
         self._items, self._turns = list[Json](), list[LoggedTurn]()
-        self._is_in_reply = self._usage_came_first = self._has_records = False
+        self._is_in_reply = self._usage_came_first = self._has_records = self.lacks_its_start = False
         self._last_count: object = None
 
     def add(self, row: Json) -> None:
@@ -67,6 +67,7 @@ class _Rollout:
     def _open(self, about: Json) -> None:
         if not self.session:  # a fork repeats its parent's opening
             self.session, self.forked_from = text(about, "id") or self._name, text(about, "forked_from_id")
+            self.lacks_its_start = "forked_from_ordinal_exclusive" in about
             self._instructions = text(mapping(about.get("base_instructions")), "text")
 
     def _add_item(self, item: Json, at: float | None) -> None:
@@ -99,6 +100,8 @@ def read(name: str, rows: Iterable[Row], counted: set[bytes], caveats: Caveats) 
         if row.get("type") not in _KINDS and not {"role", "call_id"}.isdisjoint(mapping(row.get("payload"))):
             caveats.add(UNKNOWN_ROW, place)
     rollout.go_on_from([], "")
+    if rollout.lacks_its_start:
+        caveats.add("Forks whose earlier history is in another rollout, and counts as not in the log", name)
     if not rollout.parts:
         caveats.add("Transcripts in which no model has answered", name)
     for part, log in enumerate(rollout.parts, 1):

@@ -13,6 +13,7 @@ from contextkeel.report.readers import langchain, sharegpt
 from contextkeel.report.readers.fields import decoded, first, mapping, text
 
 WANTED = f"a list of messages or an object with {' or '.join(map(repr, sorted(HISTORY_FIELDS, reverse=True)))}"
+_PLAIN_ROLES, _PLAIN_FIELDS = ("user", "assistant", "system", "tool"), {"role", "content", "tool_call_id"}
 _RUN_FIELDS = {"format", "id", "calls"}
 
 
@@ -90,6 +91,8 @@ def _listed_in(value: Json) -> list[Any] | None:
 
 
 def _is_a_frameworks(message: object) -> bool:
+    if isinstance(message, dict) and message.get("role") in _PLAIN_ROLES and message.keys() <= _PLAIN_FIELDS:
+        return False  # most are, and a log may have millions
     return langchain.is_message(message) or sharegpt.is_message(message) or _has_typed_parts(message)
 
 
