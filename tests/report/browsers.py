@@ -40,7 +40,7 @@ class Browser:
         """A place in a picker or on a slider."""
         self.run(
             f"((control) => {{ control.value = {value}; for (const kind of ['input', 'change']) "
-            f"control.dispatchEvent(new Event(kind)); }})(document.querySelector({json.dumps(selector)}))"
+            f"control.dispatchEvent(new Event(kind, {{ bubbles: true }})); }})(document.querySelector({json.dumps(selector)}))"
         )
 
     def point(self, selector, *, click=False):
@@ -55,11 +55,6 @@ class Browser:
 
     def click(self, selector):
         self.point(selector, click=True)
-
-    def wait_for(self, condition):
-        self.run(
-            f"new Promise((done) => {{ const look = () => ({condition}) ? done() : setTimeout(look, 20); look(); }})"
-        )
 
 
 class Chromium(Browser):
@@ -96,6 +91,7 @@ class Firefox(Browser):
     def open(self, path, width=1280):
         self._ask("browsingContext.setViewport", context=self._tab, viewport={"width": width, "height": 800})
         self._ask("browsingContext.navigate", context=self._tab, url=path.as_uri(), wait="complete")
+        self._wait_until(f"location.href === {json.dumps(path.as_uri())}")
 
     def run(self, expression):
         wrapped = f"(async () => JSON.stringify((await ({expression})) ?? null))()"
@@ -111,18 +107,21 @@ class Firefox(Browser):
         )
 
     def back(self):
-        """The command may return before the page has come back, and a question put in between may fail."""
         left = self.run("location.href")
         self._ask("browsingContext.traverseHistory", context=self._tab, delta=-1)
-        question = {"expression": f"location.href !== {json.dumps(left)} && document.readyState === 'complete'"}
-        question |= {"target": {"context": self._tab}, "awaitPromise": False}
-        while self._answer("script.evaluate", question).get("result", {}).get("result", {}).get("value") is not True:
-            pass
+        self._wait_until(f"location.href !== {json.dumps(left)}")
 
     def screenshot(self):
         return base64.b64decode(
             self._ask("browsingContext.captureScreenshot", context=self._tab, origin="document")["data"]
         )
+
+    def _wait_until(self, condition):
+        """A command may return before its page has loaded, and a question put in between may fail."""
+        question = {"expression": f"{condition} && document.readyState === 'complete'"}
+        question |= {"target": {"context": self._tab}, "awaitPromise": False}
+        while self._answer("script.evaluate", question).get("result", {}).get("result", {}).get("value") is not True:
+            pass
 
     def _ask(self, method, **params):
         answer = self._answer(method, params)

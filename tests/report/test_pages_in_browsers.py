@@ -68,7 +68,6 @@ def test_after_back_the_controls_and_the_page_agree(page_of, tmp_path, command):
     page = page_of(command, SHOP, CHINESE)
     page.choose("#conversation", 1)
     page.choose("#turn", 3)
-    page.wait_for("history.state?.place === 3")
     before = page.text("main"), page.each("select, input", "each.value")
     page.open(save(tmp_path, "<!doctype html><meta charset=utf-8><p>Elsewhere", "other.html"))
     page.back()

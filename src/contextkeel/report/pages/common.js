@@ -21,12 +21,10 @@ const swatch = (colour, name) =>
 const button = (label, onclick, attributes = {}) => Object.assign(el("button", { type: "button", ...attributes }, label), { onclick });
 const warnings = () => data.warnings.map((text) => el("p", { class: "warning" }, text));
 
-// What was picked comes back with the page. Some browsers limit how often this may be stored.
-let remembering;
-function remember(state) {
-  clearTimeout(remembering);
-  remembering = setTimeout(() => history.replaceState(state, ""), 200);
-}
+// What was picked comes back with the page. Browsers limit how often this is stored, so pointing and sliding do not.
+let remembered = null;
+const remember = (state) => (remembered = state);
+for (const kind of ["change", "click"]) addEventListener(kind, () => history.replaceState(remembered, ""));
 
 // Paths differ at their end, and a picker shows only the start.
 function shortNames(names) {
