@@ -109,11 +109,6 @@ class Ollama(Format):
     def new_request(self, model: str, system: str | None, history: list[Json], options: Json) -> Json:
         return super().new_request(model, system, history, options) | {"stream": False}
 
-    def with_answer_schema(self, request: Json, schema: Json) -> Json:
-        """The server holds every reply to its `format`, so under one the model could call no tool."""
-        asked = super().with_answer_schema(request, schema)
-        return asked if request.get("tools") else {**asked, "format": schema}
-
     def join_with_files(self, results: list[Json], files: list[list[EncodedFile]]) -> list[Json]:
         """The server takes no file but an image."""
         found = [file for each in files for file in each]
