@@ -40,7 +40,8 @@ class Browser:
         """A place in a picker or on a slider."""
         self.run(
             f"((control) => {{ control.value = {value}; for (const kind of ['input', 'change']) "
-            f"control.dispatchEvent(new Event(kind, {{ bubbles: true }})); }})(document.querySelector({json.dumps(selector)}))"
+            "control.dispatchEvent(new Event(kind, { bubbles: true })); })"
+            f"(document.querySelector({json.dumps(selector)}))"
         )
 
     def point(self, selector, *, click=False):
