@@ -1,6 +1,7 @@
 """An MCP server's tools, for a run."""
 
 import asyncio
+import inspect
 import re
 from base64 import b64decode
 from collections.abc import Collection, Mapping, Sequence
@@ -25,6 +26,7 @@ except ImportError as missing:
     raise SettingsError(f"MCP tools need an extra: pip install '.[mcp]' in contextkeel's clone ({missing}).") from None
 
 KEY_IN_META = "contextkeel/idempotency_key"
+_KEEP_OPEN = "keep_open_on_network_error"
 _KEY_PARAMETERS = ("idempotency_key", "idempotencyKey")
 
 
@@ -95,7 +97,10 @@ class MCPTools:
         is_url = isinstance(server, str) and server.lower().startswith(("http://", "https://"))
         if not is_url and not isinstance(server, mcp.StdioServerParameters):
             raise SettingsError("An MCP server is a URL, a command as a list of words, or an mcp.Client.")
-        return mcp.Client(server, read_timeout_seconds=self._timeout_s, keep_open_on_network_error=is_url)  # type: ignore[arg-type]
+        # Before 2.4, one network error ends the connection for all later calls.
+        lasting: Json = {_KEEP_OPEN: is_url} if _KEEP_OPEN in inspect.signature(mcp.Client).parameters else {}
+        target: Any = mcp.stdio_client(server) if isinstance(server, mcp.StdioServerParameters) else server
+        return mcp.Client(target, read_timeout_seconds=self._timeout_s, **lasting)
 
     def _connect(self, client: mcp.Client) -> list[types.Tool]:
         """The connection lives on an event loop of its own, so that sync and async runs can use it alike."""
