@@ -12,9 +12,11 @@ import zlib
 from urllib.parse import quote, unquote
 
 import anthropic
+import boto3
 import httpx2
 import pytest
 from dialects import DIALECTS
+from dialects.converse import answered_by
 from histories import History
 from proxy.serving import in_thread, plain_server
 from recovery.talking import SIXTY_WORDS, chat_history, settle
@@ -201,6 +203,31 @@ def test_a_window_learned_without_the_long_context_beta_does_not_bind_a_request_
     cloud.provider.window = None
     client.beta.messages.create(model="main", max_tokens=9, messages=chat_history(15), betas=["context-1m-2025-08-07"])
     assert cloud.provider.requests[-1].body["messages"] == chat_history(15)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_boto3s_invoke_model_is_protected_for_claude(stream):
+    cloud = Cloud("bedrock")
+    cloud.provider.default_reply = "The user counts words, and nothing is done yet."
+
+    def answer(request):
+        reply = cloud.answer(
+            httpx2.Request("POST", request.url, headers={"host": "cloud.test", **request.headers}, content=request.body)
+        )
+        return reply.status_code, dict(reply.headers), [reply.content]
+
+    session = boto3.Session("AKID", "secret", region_name="us-east-1")
+    bare = answered_by(session.client("bedrock-runtime", endpoint_url="https://cloud.test"), answer)
+    client = Keel(budget=3000, clock=InstantClock()).wrap(bare)
+    body = json.dumps({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 200, "messages": chat_history(15)})
+    cloud.provider.faults = [None, Fault.cut(after_events=4) if stream else Fault.overloaded()]
+    if stream:
+        chunks = client.invoke_model_with_response_stream(modelId=PROFILE, body=body)["body"]
+        text = "".join(json.loads(each["chunk"]["bytes"]).get("delta", {}).get("text", "") for each in chunks)
+    else:
+        text = json.load(client.invoke_model(modelId=PROFILE, body=body)["body"])["content"][0]["text"]
+    assert text == cloud.provider.default_reply and cloud.provider.requests[1].tokens < 3000
+    assert "The user counts words" in cloud.provider.requests[1].text and not cloud.provider.refused
 
 
 def test_a_client_with_middleware_streams_too():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import copy
 from functools import partial
+from io import BytesIO
 from typing import Any, NoReturn
 
 from botocore.awsrequest import AWSResponse
@@ -13,15 +14,16 @@ from contextkeel.effects import LinkError, Respond
 from contextkeel.errors import SettingsError
 from contextkeel.exchange.request import TENANT_HEADER, ClientRequest
 from contextkeel.formats import FORMATS
+from contextkeel.formats.anthropic.clouds import AnthropicOnBedrock
 from contextkeel.formats.parts import objects
 from contextkeel.jsonio import Json, dumps, loads, without
 from contextkeel.settings import PIN_MARK
 from contextkeel.transport.binding import Binding
 from contextkeel.transport.clients import SyncEvents
-from contextkeel.transport.sdks.boto_link import OPERATIONS, BotoCall, BotoLink
+from contextkeel.transport.sdks.boto_link import CONVERSE, INVOKE, BotoCall, BotoLink
 from contextkeel.transport.sync_driver import Driver
 
-_SERVICE, _CONVERSE = "bedrock-runtime", FORMATS["converse"]
+_SERVICE, _CONVERSE, _CLAUDE = "bedrock-runtime", FORMATS["converse"], AnthropicOnBedrock()
 
 
 def takes(client: object) -> bool:
@@ -62,7 +64,7 @@ class _KeepingPins(_StandIn):
     """botocore refuses a field that it does not know, so `Pin.mark` has to go around its serializer."""
 
     def serialize_to_request(self, arguments: Json, operation: Any) -> Any:
-        messages = objects(arguments.get(_CONVERSE.history_field)) if operation.name in OPERATIONS else []
+        messages = objects(arguments.get(_CONVERSE.history_field)) if operation.name in CONVERSE else []
         if not any(PIN_MARK in message for message in messages):
             return self.inner.serialize_to_request(arguments, operation)
         plain = [without(each, PIN_MARK) if isinstance(each, dict) else each for each in _CONVERSE.history(arguments)]
@@ -79,12 +81,13 @@ class _ProtectedEndpoint(_StandIn):
         self.inner, self.binding = inner, binding
 
     def make_request(self, operation: Any, request_dict: Json) -> Any:
-        endpoint = self.inner
-        if operation.name in OPERATIONS:
+        endpoint, body = self.inner, request_dict["body"]
+        is_claude = operation.name in INVOKE and isinstance(body, bytes) and _CLAUDE.speaks(body)
+        if is_claude or operation.name in CONVERSE:
             endpoint = copy(endpoint)
             endpoint._event_emitter = _Events(self.inner, self.binding, operation, request_dict)
         elif operation.name.startswith("InvokeModel"):
-            self.binding.unprotected.warn("by boto3's invoke_model", "For a conversation, use converse.")
+            self.binding.unprotected.warn("by boto3's invoke_model to other models than Claude", "Use converse.")
         return endpoint.make_request(operation, request_dict)
 
 
@@ -103,7 +106,7 @@ class _Events:
         headers = {name.lower(): _text(value) for name, value in request.headers.items()}
         body = request.body.encode() if isinstance(request.body, str) else bytes(request.body or b"")
         asked = ClientRequest(
-            format=_CONVERSE,
+            format=_CONVERSE if self._operation.name in CONVERSE else _CLAUDE,
             url=request.url,
             headers=without(headers, "content-length", TENANT_HEADER),
             body=body,
@@ -144,9 +147,6 @@ class _Stream(SyncEvents):
         return iter(self)
 
 
-class _Whole:
-    def __init__(self, body: bytes) -> None:
-        self._body = body
-
+class _Whole(BytesIO):
     def stream(self) -> Iterator[bytes]:
-        yield self._body
+        yield self.getvalue()

@@ -15,7 +15,7 @@ from contextkeel.effects import Head, LinkError, Send
 from contextkeel.exchange.request import TENANT_HEADER, ClientRequest
 from contextkeel.jsonio import Json
 
-OPERATIONS = ("Converse", "ConverseStream")
+CONVERSE, INVOKE = ("Converse", "ConverseStream"), ("InvokeModel", "InvokeModelWithResponseStream")  # whole, streamed
 _UNSENT = (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError, exceptions.ProxyConnectionError)
 _TIMEOUTS = (exceptions.ConnectTimeoutError, urllib3.exceptions.TimeoutError, TimeoutError)
 # Not botocore's bare HTTPClientError: that is a fault in the request itself, and may quote a header with a key.
@@ -37,7 +37,8 @@ class BotoLink:
 
     def send(self, request: Send) -> Head:
         call, asked = self._call, self._call.asked
-        name = OPERATIONS[asked.format.streams(asked.format.request_in(request.url, {}))]
+        names = CONVERSE if call.operation.name in CONVERSE else INVOKE
+        name = names[asked.format.streams(asked.format.request_in(request.url, {}))]
         operation = call.operation.service_model.operation_model(name)
         own_s = None if request.outlasts_client else asked.read_timeout_s
         self._silence_s = min(own_s or math.inf, request.timeout_s or math.inf)
