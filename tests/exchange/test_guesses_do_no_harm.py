@@ -1,9 +1,10 @@
 import base64
 import random
+from contextlib import suppress
 
 import pytest
 from histories import History, filler
-from recovery.talking import chat_history
+from recovery.talking import SDK_ERRORS, chat_history
 
 from contextkeel import Keel
 from contextkeel.testing import Fault, Reply
@@ -104,6 +105,28 @@ def test_what_is_guessed_from_one_conversation_leaves_another_alone(provider, co
     assert replies(provider)[-1].tokens < 0.8 * replies(provider)[0].tokens
     talk.ask(other_history(80), stream=stream)
     assert replies(provider)[-1].tokens > replies(provider)[0].tokens
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "messages.0.content.0.image.source.base64: image exceeds 0.1 MB maximum: 120000 bytes > 100000 bytes",
+        "You can't include more than 5 documents in a request.",
+    ],
+)
+def test_a_limit_on_one_attachment_or_one_sort_is_no_limit_on_other_conversations(provider, connect, format, message):
+    def with_files(words):
+        history = History(format).user(words)
+        for _ in range(9):
+            history.say("Next.").user([attachment(format, "pdf")])
+        return history.say("Next.").user(filler(25_000, len(words))).items
+
+    talk, provider.faults = connect(), [Fault(status=400, message=message)]
+    with suppress(*SDK_ERRORS):
+        talk.ask(with_files("Mine."))
+    assert talk.events_of("shrink")
+    talk.ask(theirs := with_files("Another's."))
+    assert replies(provider)[-1].body == talk.request(theirs)
 
 
 def test_one_keys_cap_reaches_its_other_conversations_but_no_other_key(provider, connect, stream):

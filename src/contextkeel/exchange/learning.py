@@ -31,7 +31,10 @@ class Learning:
 
     def from_refusal(self, failure: Failure, refused: Outgoing) -> None:
         self._preparer.was_refused = True
-        self.state(Fact.MAX_MEDIA, failure.max_media)
+        if failure.max_media and failure.is_of_one_part:
+            self.guess(max_media=failure.max_media)
+        else:
+            self.state(Fact.MAX_MEDIA, failure.max_media)
         self.state(Fact.MAX_MESSAGES, failure.max_messages)
         if failure.kind is Kind.REQUEST_EXCEEDS_RATE:
             self.state(Fact.PER_MINUTE, failure.limit)

@@ -159,7 +159,7 @@ class Preparer:
             window=sizes.window,
             basis=(sizes.window, guesses.budget, self._services.settings.budget),
             max_bytes=least(guesses.max_bytes, profile.get(Fact.MAX_BYTES)),
-            max_media=profile.get(Fact.MAX_MEDIA),
+            max_media=least(profile.get(Fact.MAX_MEDIA), guesses.max_media),
             max_messages=profile.get(Fact.MAX_MESSAGES),
             ratio=guesses.ratio,
             wait_s=max(0, self.waits_until - self._services.clock.now()),

@@ -44,7 +44,9 @@ class Resizing:
         size = (
             _size(refused) if failure.kind is Kind.PAYLOAD_TOO_LARGE or failure.max_media or failure.max_messages else 0
         )
-        if failure.max_bytes and failure.max_bytes < size:
+        if failure.max_bytes and failure.max_bytes < size and failure.is_of_one_part:  # nobody stated it of a request
+            self._learning.guess(max_bytes=failure.max_bytes)
+        elif failure.max_bytes and failure.max_bytes < size:
             self._learning.state(Fact.MAX_BYTES, failure.max_bytes)
         elif size and not ((failure.max_media or failure.max_messages) and self._refusals == 1):
             self._learning.guess(max_bytes=int(size * self._step()))

@@ -22,10 +22,11 @@ class Guesses(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     measured_script: int | None = None
     usage_is_odd: bool = False
     quirks: frozenset[str] = frozenset()
-    # These four hold until `expires_at`.
+    # These five hold until `expires_at`.
     budget: int | None = None
     ceiling: int | None = None
     max_bytes: int | None = None
+    max_media: int | None = None
     truncates_at: int | None = None
     expires_at: float = 0
 
@@ -33,4 +34,4 @@ class Guesses(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return msgspec.structs.replace(self, **changes)
 
     def without_limits(self) -> Self:
-        return self.but(budget=None, ceiling=None, max_bytes=None, truncates_at=None, expires_at=0)
+        return self.but(budget=None, ceiling=None, max_bytes=None, max_media=None, truncates_at=None, expires_at=0)

@@ -123,7 +123,9 @@ def _refused_for_count(text: str) -> Failure | None:
     if wording.NO_PLAIN_COUNT.search(text) or not (most := count_limit(text)):
         return None
     if wording.COUNTS_MEDIA.search(text):
-        return Failure(kind=Kind.PAYLOAD_TOO_LARGE, max_media=most)
+        return Failure(
+            kind=Kind.PAYLOAD_TOO_LARGE, max_media=most, is_of_one_part=not wording.NAMES_IMAGES.search(text)
+        )
     if wording.COUNTS_MESSAGES.search(text) and most >= _FEWEST_MESSAGES:
         return Failure(kind=Kind.CONTEXT_OVERFLOW, max_messages=most)
     return None
@@ -134,7 +136,8 @@ def _refused_for_size(status: int | None, text: str) -> Failure | None:
     sizes = token_sizes(text) if counts_tokens else Sizes()
     overflow = wording.OVERFLOW.search(text) or (sizes.used or 0) > (sizes.limit or 0) >= _SMALLEST_WINDOW
     if (status == 413 or wording.TOO_MANY_BYTES.search(text)) and not (overflow and counts_tokens):
-        return Failure(kind=Kind.PAYLOAD_TOO_LARGE, max_bytes=byte_limit(text))
+        is_of_one_part = bool(wording.ONE_ATTACHMENT.search(text)) and not wording.WHOLE_REQUEST.search(text)
+        return Failure(kind=Kind.PAYLOAD_TOO_LARGE, max_bytes=byte_limit(text), is_of_one_part=is_of_one_part)
     if wording.TOOK_TOO_LONG.search(text):
         return None
     if wording.TOO_MANY_MESSAGES.search(text):
@@ -143,7 +146,8 @@ def _refused_for_size(status: int | None, text: str) -> Failure | None:
     unitless = out_of_range and not (counts_tokens or overflow) and wording.MEASURES_SIZE.search(text)
     if unitless or wording.ONE_FIELD.search(text):  # only a limit of megabytes is about the history's size
         size = token_sizes(text).limit or 0
-        return Failure(kind=Kind.PAYLOAD_TOO_LARGE, max_bytes=size) if size > _LARGE_FIELD else None
+        too_large = Failure(kind=Kind.PAYLOAD_TOO_LARGE, max_bytes=size, is_of_one_part=not unitless)
+        return too_large if size > _LARGE_FIELD else None
     cap_refused = out_of_range and wording.NAMES_OUTPUT_CAP.search(text)
     if cap_refused and (wording.CAP_ALONE.search(text) or not wording.NAMES_INPUT.search(text)):
         return Failure(kind=Kind.OUTPUT_BUDGET, max_output=output_limit(text))

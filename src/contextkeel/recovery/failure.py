@@ -34,6 +34,7 @@ class Failure:
     retry_after: float | None = None  # seconds
     max_output: int | None = None  # the largest output cap that the model takes
     max_bytes: int | None = None
+    is_of_one_part: bool = False  # the limit is on one image, file or field, or on one sort of them
     max_media: int | None = None  # images and files in one request
     max_messages: int | None = None
     used_is_floor: bool = False  # the server stopped counting at its limit

@@ -52,6 +52,9 @@ COUNTS_MEDIA = _any_of(
     rf"{_MEDIA}s? (?:count|per (?:request|prompt))|(?<![\w.])\d+\s(?:input\s|total\s)?{_MEDIA}s?\b(?! pages)",
     r"(?:图片|图像|文件|附件)的?[总个张]?数|\d\s?[张个份](?:图|文件|附件)|图片~(?:[过太]多|\d\s?张)",
 )
+ONE_ATTACHMENT = _any_of(rf"{_MEDIA}|图片|图像|文件|附件")
+WHOLE_REQUEST = _any_of(r"(?:request|body|payload|entity|total)(?: size| length| is| too| exceed)|请求体|总大小")
+NAMES_IMAGES = _any_of(r"image|picture|photo|media|attachment|图|附件")
 COUNTS_MESSAGES = _any_of(
     r"\b(?:messages|input): array too long|(?:too many|number of|(?<![\w.])(?<!\bin\s)\d+) messages|messages? count",
     r"\bmessages\s?[:|]?\s[^|.]{0,60}\b(?:items|elements)\b|(?:消息|messages)\s?的?[总条个]?数(?!据|组)|\d\s?条消息",
