@@ -11,6 +11,7 @@ from google import genai
 from google.auth.credentials import AnonymousCredentials
 from google.genai import errors
 from histories import filler
+from websockets import WebSocketException
 
 from contextkeel import Fallback, Keel, Retry, SettingsError
 from contextkeel.recovery.clock import InstantClock
@@ -202,3 +203,13 @@ def test_a_durable_run(provider, tmp_path, is_async, streamed):
         {"output": n} for n in "37"
     ]
     assert body["generationConfig"] == {"temperature": 0.5} and "Be exact." in provider.requests[-1].text
+
+
+def test_the_live_api_is_not_left_unprotected_in_silence(provider, caplog):
+    async def connect():
+        async with keel().wrap(bare(provider)).aio.live.connect(model=MODEL):
+            pass
+
+    with pytest.raises((OSError, WebSocketException)):  # the simulated provider has no WebSocket
+        asyncio.run(connect())
+    assert "to the Live API pass through unprotected" in caplog.text

@@ -119,6 +119,10 @@ class _Protected:
 
     _use_google_auth_sync = _use_google_auth_async = _use_aiohttp
 
+    def _websocket_base_url(self: Any, *arguments: Any) -> Any:
+        self._httpx_client.binding.unprotected.warn("to the Live API", "It keeps its history on the server.")
+        return super()._websocket_base_url(*arguments)  # type: ignore[misc]
+
     def _request(self: Any, http_request: Any, http_options: Any = None, stream: bool = False) -> Any:
         if _asks_for_reply(http_request):
             return self._request_once(http_request, stream)
