@@ -91,6 +91,12 @@ def test_wrapping_a_tool_keeps_its_need_of_approval(disk):
 
     asked(disk, paying(1), tool(partial(pay, user="clerk"), idempotent=True))
 
+    class Payer:
+        @tool(needs_approval=True, name="pay")
+        def __call__(self, invoice: int): ...
+
+    asked(disk, paying(1), Payer(), id="an object")
+
 
 @pytest.mark.parametrize("crash", [{"before": [Crash]}, {"after": [Crash]}])
 def test_an_approval_outlasts_a_crash_and_gives_one_effect(disk, crash):

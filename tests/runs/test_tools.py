@@ -59,11 +59,18 @@ def test_any_result_becomes_text(disk, value, text):
     assert results(disk, tool(lambda: value, name="get"), {}) == [text]
 
 
-def test_the_model_cannot_change_what_partial_has_fixed(disk):
-    def balance(account: str, currency: str):
+@pytest.mark.parametrize("how", ["plainly", "in layers", "with a schema"])
+def test_the_model_cannot_change_what_partial_has_fixed(disk, how):
+    def balance(account: str, currency: str, bank: str = ""):
+        """Give a balance."""
         return f"{account} in {currency}"
 
-    mine = functools.partial(balance, account="mine")
+    schema = {"properties": {"account": {}, "currency": {}}, "required": ["account", "currency"]}
+    mine = functools.partial(tool(balance, schema=schema) if how == "with a schema" else balance, account="mine")
+    if how == "in layers":
+        mine = functools.partial(tool(mine, idempotent=True), bank="ours")
+    shown = Run("job", store=disk, tools=[mine]).tool_schemas("anthropic")[0]
+    assert shown["description"] == "Give a balance." and "account" not in str(shown)
     allowed, refused = results(disk, mine, {"currency": "EUR"}, {"currency": "EUR", "account": "theirs"})
     assert allowed == "mine in EUR" and "account: Extra inputs" in refused
 

@@ -6,13 +6,13 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 from weakref import WeakKeyDictionary
 
-from contextkeel.jsonio import Json
+from contextkeel.jsonio import Json, without
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -62,9 +62,10 @@ class SchemaArguments:
         self.schema = {"type": "object", "properties": {}, **schema}
         if self.schema["type"] != "object":
             raise TypeError("its type must be object")
+        self._signature, self._fixed = inspect.signature(function), fixed_arguments(function)
+        self.schema = without_parameters(self.schema, self._fixed)
         lenient = validators.extend(kind, {"pattern": _pattern})  # type: ignore[no-untyped-call]
         self._validator = lenient(self.schema, registry=Registry())  # which fetches no URL that a $ref names
-        self._signature, self._fixed = inspect.signature(function), fixed_arguments(function)
         self.names = list(self.schema["properties"])
         self._signature.bind_partial(**dict.fromkeys(self.names))
 
@@ -95,6 +96,13 @@ def arguments_of(function: Function, schema: Json | None) -> HintedArguments | S
     return _known.setdefault(function, arguments) if remembers else arguments
 
 
+def without_parameters(schema: Json, names: Collection[str]) -> Json:
+    shorter = {**schema, "properties": without(schema.get("properties", {}), *names)}
+    if "required" in schema:
+        shorter["required"] = [name for name in schema["required"] if name not in names]
+    return shorter if names else schema
+
+
 def _pattern(validator: Any, pattern: str, value: object, schema: Json) -> Iterator[Any]:
     """A schema's patterns are JavaScript's. One that Python cannot read is left to the tool."""
     from jsonschema import ValidationError
@@ -108,9 +116,17 @@ def problems_in(error: "ValidationError") -> str:
     return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}".removeprefix(": ") for each in error.errors())
 
 
+def layers_of(function: Function) -> Iterator[Function]:
+    """The function and all that it calls through decorators and `partial`, the innermost first."""
+    inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
+    if inner is not None:
+        yield from layers_of(inner)
+    yield function
+
+
 def fixed_arguments(function: Function) -> Json:
-    plain = inspect.unwrap(function)
-    return plain.keywords if isinstance(plain, functools.partial) else {}
+    partials = (layer for layer in layers_of(function) if isinstance(layer, functools.partial))
+    return {name: value for each in partials for name, value in each.keywords.items()}
 
 
 def _open_parameters(function: Function) -> list[inspect.Parameter]:

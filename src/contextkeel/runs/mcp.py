@@ -11,8 +11,8 @@ from typing import Any
 
 from contextkeel.errors import KeelError, SettingsError
 from contextkeel.formats.files import Attachment
-from contextkeel.jsonio import Json, without
-from contextkeel.runs.arguments import Function
+from contextkeel.jsonio import Json
+from contextkeel.runs.arguments import Function, without_parameters
 from contextkeel.runs.drivers import adrive, doing
 from contextkeel.runs.errors import ToolError
 from contextkeel.runs.ledger import idempotency_key
@@ -123,11 +123,9 @@ class MCPTools:
         return tools
 
     def _as_tool(self, listed: types.Tool) -> Function:
-        name, schema, hints = listed.name, dict(listed.input_schema), listed.annotations
+        name, schema, hints = listed.name, listed.input_schema, listed.annotations
         # The model never sees a parameter for the key, since it would make up a new value for each attempt.
-        if key_names := [each for each in _KEY_PARAMETERS if each in schema.get("properties", ())]:
-            schema["properties"] = without(schema["properties"], *key_names)
-            schema["required"] = [each for each in schema.get("required", ()) if each not in key_names]
+        key_names = [each for each in _KEY_PARAMETERS if each in schema.get("properties", ())]
 
         def call(**arguments: Any) -> object:
             return self._call(name, {**arguments, **dict.fromkeys(key_names, idempotency_key())})
@@ -137,7 +135,7 @@ class MCPTools:
             call,
             name=re.sub(r"[^A-Za-z0-9_-]", "_", self._prefix + name)[:64],
             description=listed.description,
-            schema=schema,
+            schema=without_parameters(schema, key_names),
             idempotent=is_hinted or name in self._idempotent,
             check=self._checks.get(name),
             needs_approval=self._approvals.get(name, self._approves_all),

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from contextkeel.errors import SettingsError
 from contextkeel.formats import unlabelled
 from contextkeel.jsonio import Json
-from contextkeel.runs.arguments import Function, arguments_of, fixed_arguments
+from contextkeel.runs.arguments import Function, arguments_of, fixed_arguments, layers_of
 from contextkeel.runs.errors import ToolError
 
 F = TypeVar("F", bound=Function)
@@ -61,10 +61,12 @@ def tool(function: Function | None = None, /, **marks: Unpack[Marks]) -> Any:
 
 
 def _marks_of(function: Function) -> Marks:
-    """Those of a function inside a `partial` count too, or wrapping a tool would drop its need of approval."""
-    inner = inspect.unwrap(function)
-    marks: Marks = getattr(function, "contextkeel_tool", Marks())
-    return {**_marks_of(inner.func), **marks} if isinstance(inner, functools.partial) else marks
+    """Those of every layer count, or wrapping a tool would drop its need of approval."""
+    marks = Marks()
+    for layer in layers_of(function):
+        for holder in (type(layer).__call__, layer):
+            marks.update(getattr(holder, "contextkeel_tool", Marks()))
+    return marks
 
 
 def _copy_of(function: Function) -> Function:
@@ -90,8 +92,7 @@ class Tool:
         if not callable(function):
             hint = " Give a schema as tool(function, schema=...)." * isinstance(function, dict)
             raise SettingsError(f"A tool must be a function, not a {type(function).__name__}.{hint}")
-        plain, marks = inspect.unwrap(function), _marks_of(function)
-        plain = plain.func if isinstance(plain, functools.partial) else plain
+        plain, marks = next(layers_of(function)), _marks_of(function)
         name, description, schema = unlabelled.tool_in(marks.get("schema"))
         self.function = function
         self.name = marks.get("name") or name or _name_of(function)
