@@ -131,7 +131,7 @@ def test_no_snapshot_carries_an_approval(disk, tmp_path, status):
     command(disk.path, "import", file)
     new = asked(disk, provider, pay)
     assert new.arguments == {"invoice": 999} and not bank.paid
-    assert new.key != old.key or status != "awaiting approval"
+    assert (new.key == old.key) == (status == "unknown")
 
 
 def test_on_an_event_loop(disk):

@@ -106,7 +106,9 @@ def restore(store: DurableStore, tenant: str, id: str, snapshot: Snapshot, *, fo
             )
         for call in edited.calls:  # elsewhere, the run may still have its owner
             call.may_be_running = not is_latest or any(each.may_be_running for each in current.calls)
-            if call.status == "awaiting approval":  # a decision that names the old key meant the old arguments
+            # A decision that names the old key meant the old arguments. Only a check still needs that key.
+            is_edited = any(each.key == call.key and each.arguments != call.arguments for each in current.calls)
+            if call.status == "awaiting approval" or (call.status == "not started" and is_edited):
                 call.key = str(uuid.uuid4())
         edited.nonce = uuid.uuid4().hex  # a step may come again, but its calls' keys must not
         fields = {name: getattr(edited, name) for name in (*_COPIED, "nonce", "messages", "waiting")}
