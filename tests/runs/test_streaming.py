@@ -117,3 +117,20 @@ def test_a_stream_left_at_a_call_has_not_begun_it_and_cannot_go_on_after_a_chang
         with pytest.raises(RunError, match="middle of this stream"):
             next(events)
     assert bank.paid == [1]
+
+
+def test_a_reader_who_leaves_just_before_a_call_begins_does_not_pause_the_run(disk):
+    bank, provider = Bank(), Provider(replies=[Call("pay", {"invoice": 1}), "Paid."])
+
+    async def leave(run):
+        async for event in run.astream(async_client_of(provider), **TASK):
+            if event.kind == "call_started":
+                asyncio.current_task().cancel()  # it lands on the next wait, which is for the intent's write
+
+    async def main():
+        async with Run("job", store=disk, tools=[bank.pay]) as run:
+            await asyncio.wait([task := asyncio.create_task(leave(run))])
+            assert task.cancelled() and not bank.paid
+            return await run.acomplete(async_client_of(provider), **TASK)
+
+    assert asyncio.run(main()) == "Paid." and bank.paid == [1]

@@ -2,6 +2,7 @@
 
 import inspect
 import uuid
+from asyncio import CancelledError
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
@@ -147,7 +148,13 @@ class _Interrupted(Exception):
 
 
 def _attempt(run: OpenRun, tool: Tool, call: RunCall) -> RunSteps[list[Json]]:
-    yield from run.record(_intent(run, call))
+    is_first = call.status == "not started"
+    try:
+        yield from run.record(_intent(run, call))
+    except CancelledError:  # as when a customer leaves on seeing `CallStarted`; nobody need look into that
+        if is_first and call.status == "unknown":
+            yield from run.record({"kind": "no_effect", "position": call.position})
+        raise
     try:
         return result_entries(call, (yield from _invoke(run, tool.function, tool, call)))
     except Exception as error:
