@@ -83,6 +83,18 @@ def test_notes_that_are_under_way_when_a_tenant_is_forgotten_are_not_kept(scene)
     assert NOTES not in record and "by rail" in record
 
 
+def test_nor_are_they_stored_when_another_process_forgets_the_tenant(scene, tmp_path):
+    started, released, store = threading.Event(), threading.Event(), tmp_path / "store.db"
+    keel = Keel(budget=1500, store=store, summarizer=lambda _: started.set() or (released.wait() and NOTES))
+    with keel.scope(tenant="acme"):
+        while not started.wait(0.05):
+            keel.fit(scene.history.work(1).request)
+    assert Keel(store=store).forget("acme").cuts_and_limits
+    released.set()
+    settle()
+    assert not Keel(store=store).forget("acme").cuts_and_limits
+
+
 def test_a_program_that_ends_is_not_held_up():
     program = """
 import threading, contextkeel

@@ -68,8 +68,14 @@ class NoteStore:
         return True
 
     def save(self, conversation: Conversation, written: Written) -> Steps[None]:
-        """Unless its claim is gone, since the tenant was forgotten meanwhile."""
-        if self.memory.get(conversation.target.tenant, [self._key(conversation, written)]):
+        """Only where its claim still stands, since this or another process may have forgotten the tenant."""
+        target, key = conversation.target, self._key(conversation, written)
+        if not self.memory.get(target.tenant, [key]):
+            return
+        self.memory.put(target.tenant, key, msgspec.json.encode(written), LIFETIME_S, replace=True)
+        if self._shared and (
+            yield from self._forgiving.attempt(target, partial(self._shared.get, target.tenant, [key]))
+        ):
             yield from self._put(conversation, written)
 
     def _put(self, conversation: Conversation, written: Written) -> Steps[None]:
