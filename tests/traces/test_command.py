@@ -6,6 +6,7 @@ import pytest
 from cli.commands import attempt, figures, refusal, run
 from dialects import DIALECTS
 from histories import ALL_FORMATS, History, filler
+from openai import OpenAI
 from traces.scenes import ask, poster, sent_in, traced
 
 from contextkeel import Keel, Shorten
@@ -68,6 +69,26 @@ def test_why_tells_a_cut_by_rounds_from_one_by_tokens(tmp_path):
     for _ in range(6):
         keel.fit(history.chatter(1).request)
     assert "more rounds than max_rounds" in " ".join(run("trace", tmp_path, "--why", "W-20931").out.split())
+
+
+def test_why_leads_with_the_gap_where_a_text_came_back(tmp_path):
+    keel, history = Keel(max_rounds=4, strategy="truncate", trace=tmp_path), History().user("Locker W-20931.")
+    for _ in range(6):
+        keel.fit(history.chatter(1).request)
+    keel.fit(history.say("Which?").user("W-20931, I said.").request)
+    told = story(tmp_path, "W-20931")
+    assert told["left_at"] == 4 and "missing from the view in turns 4 to 6" in told["verdict"]
+
+
+def test_compare_does_not_bill_the_full_history_for_the_cuts_in_a_trace(tmp_path):
+    costs = []
+    for budget in (1500, 100_000):
+        client = Keel(budget=budget, summarizer=None, trace=tmp_path / str(budget)).wrap(
+            OpenAI(api_key="k", http_client=Provider().http_client())
+        )
+        converse(lambda request, client=client: client.chat.completions.create(**request), steps=40)
+        costs.append(figures("compare", tmp_path / str(budget), "--budget", 1500)["strategies"][0]["cost"])
+    assert costs[0] == pytest.approx(costs[1])
 
 
 def test_why_finds_the_arrival_of_a_text_that_no_view_held(tmp_path):

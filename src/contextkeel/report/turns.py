@@ -57,8 +57,9 @@ def _asked(conversation: Conversation, spans: list[Span], log: Log) -> list[Logg
 
 
 def _is_cold(logged: LoggedTurn, last: Turn) -> bool:
-    if logged.usage and logged.usage.cached is not None:
-        return 2 * logged.usage.cached < min(last.billed.input, logged.usage.input)
+    # A prompt that shrank was cut on its way, and would have missed even a warm cache.
+    if logged.usage and logged.usage.cached is not None and logged.usage.input >= last.billed.input:
+        return 2 * logged.usage.cached < last.billed.input
     if logged.model and last.logged.model and logged.model != last.logged.model:
         return True
     return logged.at is not None and last.logged.at is not None and logged.at - last.logged.at > CACHE_LIFETIME_S

@@ -55,7 +55,7 @@ class _Story:
             "tenant": self._turns[1].tenant,
             "places": before,
             "in_history": was_sent,
-            "left_at": left[-1] if left and not before else None,
+            "left_at": left[-1] if left else None,
             "verdict": self._verdict(steps, left),
             "steps": steps,
         }
@@ -125,6 +125,9 @@ class _Story:
         if places := steps[-1]["places"]:
             whole = [later["turn"] for step, later in pairwise(steps) if "messages" in step["places"]]
             cut = f" Its own message went at turn {whole[-1]}." if whole and "messages" not in places else ""
+            if left:
+                back = next(step["turn"] for step in steps if step["turn"] > left[-1] and step["places"])
+                return f"It was missing from the view in turns {left[-1]} to {back - 1}, and then came back.{cut}"
             return f"It is still in the view at the last turn ({len(self._turns)}), {_listed(places)}.{cut}"
         gone = f"It left the view at turn {left[-1]}." if left else "It was never in a view that this trace holds."
         return f"{gone} " + (
