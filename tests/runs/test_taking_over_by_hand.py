@@ -1,10 +1,13 @@
 import json
+import shlex
 import stat
 
 import pytest
-from runs.scenes import Bank, Crash, command, complete
+from runs.scenes import Bank, Crash, calling, command, complete
+from typer.testing import CliRunner
 
-from contextkeel import Keel
+from contextkeel import Keel, tool
+from contextkeel.cli.runs import app
 from contextkeel.errors import KeelError
 from contextkeel.runs import Run, RunBusy, RunPaused
 from contextkeel.testing import Call, Provider, Reply
@@ -125,3 +128,17 @@ def test_a_missing_run_names_the_file_that_was_searched(tmp_path):
         run.add("Hello.")
     with pytest.raises(KeelError, match=r"no run 'jbo' in .*runs\.db"):
         command(str(tmp_path / "runs.db"), "show", "jbo")
+
+
+def test_staff_see_what_waits_under_every_tenant_and_can_paste_the_command(location):
+    refund = tool(lambda: "Refunded.", name="refund", needs_approval=True)
+    for tenant in ("李明", "a*"):
+        with Keel(store=location).run("case", tools=[refund], tenant=tenant) as run, pytest.raises(RunPaused):
+            run.add("Refund me.", calling(("refund", {})))
+            run.call_tools()
+    hinted = CliRunner().invoke(app, ["list", "--store", str(location)])
+    assert "2 more run(s)" in hinted.output and "--all-tenants" in hinted.output
+    rows = [line.split()[:4] for line in command(location, "list", "--all-tenants").splitlines()[1:]]
+    assert sorted(rows) == [[tenant, "case", "awaiting", "approval"] for tenant in ("a*", "李明")]
+    suggested = shlex.split(command(location, "show", "case", "--tenant", "李明").split("`")[1])
+    assert "Approved refund" in command(location, *suggested[2:], "--approve")

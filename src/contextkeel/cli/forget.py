@@ -30,6 +30,8 @@ def forget(
             f"of the tenant {tenant!r} from {place}."
         )
     )
+    if trace is None:
+        typer.echo("No trace was touched. If you keep one, add --trace FOLDER.", err=True)
 
 
 def _forget_in_trace(location: str, tenant: str) -> int:

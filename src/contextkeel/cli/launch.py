@@ -12,7 +12,8 @@ from contextkeel.errors import KeelError
 
 def launch(
     client: Annotated[
-        str, typer.Argument(metavar="CLIENT", help="claude, codex, opencode, qwen, aider, or any other command.")
+        str,
+        typer.Argument(metavar="CLIENT", help="claude, codex, gemini, opencode, qwen, aider, or any other command."),
     ],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the client.")] = None,
     budget: Annotated[int | None, typer.Option(metavar="N", help="The most input tokens to send.")] = None,

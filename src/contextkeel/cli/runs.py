@@ -32,21 +32,32 @@ Instruction = Annotated[str | None, typer.Option(help="Add this as a message fro
 
 
 @app.command("list")
-def list_runs(store: Location = None, tenant: Tenant = "") -> None:
+def list_runs(
+    store: Location = None,
+    tenant: Tenant = "",
+    all_tenants: Annotated[bool, typer.Option("--all-tenants", help="List the runs of every tenant.")] = False,
+) -> None:
     """List the runs, newest first."""
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
+    from contextkeel.runs.journal import tenants_of_runs
+
     with opened_store(store) as opened:
-        rows = sorted(filter(None, (_row(opened, tenant, key) for key in opened.journals(tenant))), reverse=True)
+        owners = [] if tenant and not all_tenants else tenants_of_runs(opened)
+        tenants = {tenant, "", *filter(None, owners)} if all_tenants else {tenant}
+        journals = [(each, key) for each in tenants for key in opened.journals(each)]
+        rows = sorted(((*row, each) for each, key in journals if (row := _row(opened, each, key))), reverse=True)
     folding = partial(Column, overflow="fold")
-    table = Table(
-        folding("Run"), "Status", "Steps", "Tool calls", "Updated", folding("Waits on"), box=None, pad_edge=False
-    )
-    for updated, waits_on, *cells in rows:
-        table.add_row(*(Text(printable(cell)) for cell in (*cells, updated, waits_on)))
+    columns: list[Column | str] = [folding("Run"), "Status", "Steps", "Tool calls", "Updated", folding("Waits on")]
+    table = Table(*[folding("Tenant")] * all_tenants, *columns, box=None, pad_edge=False)
+    for updated, waits_on, *cells, owner in rows:
+        table.add_row(*(Text(printable(cell)) for cell in (*[owner] * all_tenants, *cells, updated, waits_on)))
     Console(width=None if sys.stdout.isatty() else 10_000).print(table if rows else "No runs.")
+    if (hidden := len(owners) - len(journals)) > 0:
+        remedy = "An older version made them, so give --tenant NAME" if all_tenants else "Add --all-tenants"
+        typer.echo(f"{hidden} more run(s) belong to tenants. {remedy}.", err=True)
 
 
 @app.command()
@@ -57,11 +68,12 @@ def show(
     full: Annotated[bool, typer.Option("--full", help="Every message, whole.")] = False,
 ) -> None:
     """Show a run's progress and its results so far."""
-    from contextkeel.runs.describe import describe
+    from contextkeel.runs.describe import command_for, describe
     from contextkeel.runs.snapshots import read_run
 
     with opened_store(store) as opened:
-        typer.echo(printable("\n".join(describe(read_run(opened, tenant, id).progress, full=full))))
+        progress, resolve = read_run(opened, tenant, id).progress, command_for("resolve", opened, tenant, id)
+    typer.echo(printable("\n".join(describe(progress, resolve, full=full))))
 
 
 @app.command()

@@ -39,6 +39,12 @@ class Reading:
             self.progress.apply(entry, doubted=doubted)
 
 
+def tenants_of_runs(store: DurableStore) -> list[str | None]:
+    """One for each run. None where its first record names none, as those of older versions do."""
+    openings = (Records().decode(record) for record in store.first_records())
+    return [entries[0].get("tenant") if entries else None for entries in openings]
+
+
 def claim(store: DurableStore, tenant: str, id: str) -> Writer:
     try:
         return store.claim(tenant, digest(id))
@@ -54,7 +60,7 @@ class Journal(Reading):
         self.failure: BaseException | None = None
         try:
             super().__init__(store.read(tenant, digest(id)), self._writer.doubted)
-            opening = {"kind": "open", "format": FORMAT, "id": id, "nonce": uuid.uuid4().hex}
+            opening = {"kind": "open", "format": FORMAT, "id": id, "tenant": tenant, "nonce": uuid.uuid4().hex}
             if entries := [_GAP] * self.ends_damaged + [opening] * (not self.progress.id):
                 self.write(*entries)
         except BaseException:

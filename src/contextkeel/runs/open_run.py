@@ -1,19 +1,18 @@
 """An open run, as the ledger and the loop see it: its journal, the user's state, and what to tell a person."""
 
-import shlex
 from functools import partial
 from threading import RLock, Thread, current_thread
 
 from contextkeel.effects import Work
 from contextkeel.events import Events, Target
 from contextkeel.jsonio import Json, as_text, dumps, loads
+from contextkeel.runs.describe import command_for
 from contextkeel.runs.drivers import RunSteps
 from contextkeel.runs.errors import ApprovalNeeded, RunError, RunPaused, RunStopped
 from contextkeel.runs.journal import Journal
 from contextkeel.runs.progress import RunCall
 from contextkeel.runs.state import State, changes_between
 from contextkeel.stores import DurableStore
-from contextkeel.stores.locations import default_store_path
 
 
 class OpenRun:
@@ -96,10 +95,7 @@ class OpenRun:
         return RunStopped(message, id)
 
     def _command(self, name: str = "resolve") -> str:
-        words = ["contextkeel", "runs", name, self.progress.id]
-        if (location := getattr(self._store, "path", "URL")) != default_store_path():  # a URL may hold a password
-            words += ["--store", str(location)]
-        return shlex.join([*words, "--tenant", self._tenant] if self._tenant else words)
+        return command_for(name, self._store, self._tenant, self.progress.id)
 
     def _state_changed(self) -> None:
         if self.is_closed or current_thread() is not self._loop_thread:

@@ -56,7 +56,10 @@ _COPIED = ("api", "model", "step", "answer", "stopped", "asking", "finished", "s
 def records_of(store: DurableStore, tenant: str, id: str) -> list[bytes]:
     if not (records := store.read(tenant, digest(id))):
         place = getattr(store, "path", "this store")  # a URL may hold a password
-        raise RunError(f"There is no run {id!r} in {place}" + (f" for the tenant {tenant!r}." if tenant else "."))
+        raise RunError(
+            f"There is no run {id!r} in {place}"
+            + (f" for the tenant {tenant!r}." if tenant else ". If it is a tenant's, give --tenant.")
+        )
     return records
 
 

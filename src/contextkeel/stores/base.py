@@ -79,6 +79,9 @@ class DurableStore(Store, Protocol):
     def journals(self, tenant: str) -> list[str]:
         """The keys of the tenant's journals."""
 
+    def first_records(self) -> list[bytes]:
+        """Of every tenant's journals. The store knows tenants only by their hashes."""
+
 
 def digest(name: str) -> str:
     """A key that every store accepts, whatever the name's length or characters."""

@@ -102,6 +102,13 @@ class PostgresStore:
             rows = self._journals.execute("SELECT key FROM contextkeel_runs WHERE tenant = %s", digest(tenant))
             return [key for (key,) in rows]
 
+    def first_records(self) -> list[bytes]:
+        with self._server.reporting():
+            return [
+                record
+                for (record,) in self._journals.execute("SELECT record FROM contextkeel_records WHERE position = 0")
+            ]
+
     def close(self) -> None:
         self._values.close()
         self._journals.close()

@@ -111,6 +111,12 @@ class RedisStore:
             self._check_format()
             return [key.decode() for key in self._journals.smembers(_prefix(tenant) + "runs")]
 
+    def first_records(self) -> list[bytes]:
+        with self._server.reporting():
+            self._check_format()
+            names = set(self._journals.scan_iter(match="contextkeel:*:records:*", count=1000))
+            return [record for name in names for record in self._journals.lrange(name, 0, 0)]
+
     def close(self) -> None:
         self._values.close()
         self._journals.close()

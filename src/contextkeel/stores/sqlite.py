@@ -209,6 +209,12 @@ class SqliteStore:
             rows = connection.execute("SELECT key FROM contextkeel_runs WHERE tenant = ?", (digest(tenant),))
             return [key for (key,) in rows]
 
+    def first_records(self) -> list[bytes]:
+        with self._journals.use() as connection:
+            return [
+                record for (record,) in connection.execute("SELECT record FROM contextkeel_records WHERE position = 0")
+            ]
+
     def close(self) -> None:
         self._values.close()
         self._journals.close()
