@@ -211,6 +211,8 @@ class ModelAttempts:
             return FailedAttempt(failure=Failure(kind=Kind.CONTEXT_OVERFLOW), message=f"{too_large}{advice}")
         sort = _sort(self._failures[-1])
         cause = next(failed for failed in self._failures if _sort(failed) == sort)
+        if (last := self._failures[-1]).flaw is Flaw.UNJOINABLE and last is not cause:
+            return replace(cause, message=f"{cause.message}; then {last.message}")
         if too_large and sort is TOO_LARGE:
             return replace(cause, message=f"{cause.message} {too_large}", amended=True)
         return cause
