@@ -175,11 +175,12 @@ def _call(function: Callable[[], T]) -> T:
 
 async def _to_its_end(function: Callable[[], T]) -> T:
     """A write must not outlive its run's claim, so a cancelled task still waits for it."""
-    future = asyncio.wrap_future(_on_a_thread(function))
+    future, done, loop = _on_a_thread(function), asyncio.Event(), asyncio.get_running_loop()
+    future.add_done_callback(lambda _: loop.call_soon_threadsafe(done.set))  # cheaper than wrap_future and wait
     cancelled = None
-    while not future.done():
+    while not done.is_set():
         try:
-            await asyncio.wait([future])
+            await done.wait()
         except asyncio.CancelledError as error:
             cancelled = error
     if cancelled:
