@@ -238,3 +238,11 @@ def test_the_proxy_serves_each_route(version):
             assert text_in(response) == STORY and provider.requests[-1].path == route.partition("?")[0]
         assert client.post(f"{MODELS}:countTokens?key=made-up", json=HELLO).json() == {"totalTokens": 5}
         assert client.post(WHOLE, json=HELLO).json()["error"]["status"] == "INVALID_ARGUMENT"
+
+
+def test_an_unspecified_finish_reason_does_not_end_a_stream():
+    half = chunk({"text": "The tide turns "}, finishReason="FINISH_REASON_UNSPECIFIED")
+    streams = [half, half + chunk({"text": "at noon."}, finishReason="STOP")]
+    upstream = httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, content=streams.pop(0))))
+    response = Keel(clock=InstantClock()).http_client(upstream).post(f"http://provider.test{EVENTS}", json=HELLO)
+    assert text_in(response) == "The tide turns at noon."

@@ -42,9 +42,14 @@ def is_blocked(chunk: Json) -> bool:
     return bool((chunk.get("promptFeedback") or {}).get("blockReason"))
 
 
+def has_finish_reason(candidate: Json) -> bool:
+    """Servers that write out default values give one to every chunk."""
+    return candidate.get("finishReason") not in (None, "", 0, "FINISH_REASON_UNSPECIFIED")
+
+
 def is_finished(body: Json) -> bool:
     candidates = objects(body.get("candidates"))
-    return all(each.get("finishReason") for each in candidates) if candidates else is_blocked(body)
+    return all(map(has_finish_reason, candidates)) if candidates else is_blocked(body)
 
 
 def as_one(body: Json | list[Json]) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from contextkeel.formats.gemini.contents import is_spoken
 from contextkeel.formats.gemini.fields import only
-from contextkeel.formats.gemini.replies import is_blocked, parts_of, summed, with_parts
+from contextkeel.formats.gemini.replies import has_finish_reason, is_blocked, parts_of, summed, with_parts
 from contextkeel.formats.sse import Sse
 from contextkeel.formats.stream import EventKind, Splice, StreamEvent, StreamParser
 from contextkeel.jsonio import Json, dumps
@@ -76,7 +76,7 @@ class GeminiParser(StreamParser):
         return StreamEvent(EventKind.CALL if has_call else EventKind.OPAQUE if read else EventKind.FRAME, raw)
 
     def _read_candidate(self, candidate: Json, raw: bytes) -> StreamEvent:
-        index, has_reason = candidate.get("index") or 0, bool(candidate.get("finishReason"))
+        index, has_reason = candidate.get("index") or 0, has_finish_reason(candidate)
         self._finished[index] = has_reason or self._finished.get(index, False)
         text = thought = ""
         has_call = has_more = False
