@@ -13,6 +13,10 @@ _HEAD, _TAIL = 3000, 1000
 # Servers echo the request or the model's output here. Those words say nothing about the error.
 _ECHOES = frozenset({"input", "messages", "prompt", "request", "failed_generation", "flagged_input", "choices"})
 _ECHOES |= {"output", "instructions", "tools", "id", "request_id", "user_id", "previous_errors", "candidates"}
+# Ollama and llama.cpp quote the output that they could not parse.
+_QUOTED_OUTPUT = re.compile(
+    r"(?<= raw=)'.*(?=, err=)|(?<=[Ff]ailed to parse input at pos ).*|(?<=; last read: ).*", re.S
+)
 _NOISE = re.compile(
     r"https?://(?:[^\s#]{0,100}error[\w/-]{0,40}(?=#)|\S+)"  # an anchor in a list of errors names the cause
     r"|\barn:aws\S+"
@@ -70,7 +74,11 @@ def _pieces(value: object, name: str, depth: int) -> Iterator[str]:
     elif isinstance(value, str) and name in ("param", "loc", "path"):
         yield f"`{_shorten(value)}`"
     elif isinstance(value, str) and value:
-        yield f"{name}={value}" if value[0].isdigit() and len(value) < 16 and name else _shorten(value)
+        yield f"{name}={value}" if value[0].isdigit() and len(value) < 16 and name else _own_words(value)
+
+
+def _own_words(text: str) -> str:
+    return _QUOTED_OUTPUT.sub("", _shorten(text))
 
 
 def _parsed(text: str) -> object:
