@@ -318,3 +318,21 @@ def test_other_clients_are_refused_with_the_reason():
     client.__class__ = type("AioClient", (type(client),), {"__aenter__": None})  # as aiobotocore makes them
     with pytest.raises(SettingsError, match="aiobotocore"):
         keel().wrap(client)
+
+
+@both_ways
+def test_a_handler_that_reroutes_requests_does_so_once_for_each_attempt(provider, stream):
+    urls = []
+
+    def reroute(request, **_):
+        request.url = request.url.replace("/model/", "/gateway/model/") + "/call"
+
+    def arrive(request, **_):
+        urls.append(request.url)
+        request.url = request.url.replace("/gateway", "").removesuffix("/call")
+
+    bare, provider.faults = in_front_of(provider), [Fault.overloaded()]
+    bare.meta.events.register("before-sign", reroute)
+    bare.meta.events.register_first("before-send", arrive)
+    assert ask(keel().wrap(bare), question(), stream)[0] == [{"text": "OK."}]
+    assert urls == [urls[0]] * 2 and urls[0].count("/gateway") == 1

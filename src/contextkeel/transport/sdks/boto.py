@@ -104,12 +104,13 @@ class _Events:
 
     def _exchange(self, request: Any) -> Any:
         headers = {name.lower(): _text(value) for name, value in request.headers.items()}
-        body = request.body.encode() if isinstance(request.body, str) else bytes(request.body or b"")
+        # As they were before the client's handlers, which rewrite each of our attempts too.
+        url, body = self._request_dict["url"], self._request_dict["body"]
         asked = ClientRequest(
             format=_CONVERSE if self._operation.name in CONVERSE else _CLAUDE,
-            url=request.url,
+            url=url,
             headers=without(headers, "content-length", TENANT_HEADER),
-            body=body,
+            body=body.encode() if isinstance(body, str) else body,
             tenant=headers.get(TENANT_HEADER) or self._binding.tenant_now(),
             read_timeout_s=self._read_timeout_s(),
         )

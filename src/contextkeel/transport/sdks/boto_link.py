@@ -64,12 +64,8 @@ class BotoLink:
         """A signature covers the path, the body and the time, so each later attempt needs its own."""
         call, template = self._call, self._call.request_dict
         first = call.unsent.pop() if call.unsent else None
-        if (
-            first
-            and request.body is call.asked.body
-            and request.url == first.url
-            and TENANT_HEADER not in first.headers
-        ):
+        is_unchanged = request.body is call.asked.body and request.url == call.asked.url
+        if first and is_unchanged and TENANT_HEADER not in first.headers:
             return first
         headers = {name: value for name, value in template["headers"].items() if name.lower() != TENANT_HEADER}
         changed = {"url": request.url, "body": request.body, "headers": headers, "context": dict(template["context"])}
@@ -78,7 +74,8 @@ class BotoLink:
     def _with_own_key(self, request: Send, operation: Any) -> Any:
         headers = {name: value for name, value in request.headers.items() if not name.startswith("x-amz-")}
         streams = operation.has_event_stream_output
-        return AWSRequest(request.method, request.url, headers, request.body, stream_output=streams).prepare()
+        url = request.url if request.other_origin else self._signed(request, operation).url  # as handlers reroute it
+        return AWSRequest(request.method, url, headers, request.body, stream_output=streams).prepare()
 
     def read(self, timeout_s: float | None) -> bytes:
         try:
