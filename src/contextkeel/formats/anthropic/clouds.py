@@ -8,7 +8,8 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from contextkeel.formats.anthropic.format import Anthropic
 from contextkeel.formats.anthropic.stream import AnthropicParser
-from contextkeel.formats.eventstream import EventStream, write_event, write_exception
+from contextkeel.formats.bedrock_errors import BedrockErrors
+from contextkeel.formats.eventstream import EventStream, write_event
 from contextkeel.formats.parts import string
 from contextkeel.formats.reply import MISSHAPEN
 from contextkeel.jsonio import Json, dumps, loads, without
@@ -19,6 +20,7 @@ class _OnACloud(Anthropic):
     actions: ClassVar[tuple[str, str]]  # for a whole reply, and for a stream
     fields_in_path: ClassVar[tuple[str, ...]]
     plain_in_path: ClassVar[str]  # characters that the official SDK does not escape in a model's name
+    lists_models = False
 
     def base_path(self, path: str) -> str | None:
         return path[: found.start()] if (found := self.route.search(path)) else None
@@ -100,7 +102,7 @@ class _ChunkParser(AnthropicParser):
         return super().missing_end() and _chunk({"type": "message_stop"})
 
 
-class AnthropicOnBedrock(_OnACloud):
+class AnthropicOnBedrock(BedrockErrors, _OnACloud):
     provider, parser = "aws.bedrock", _ChunkParser
     route = re.compile(r"/model/(?P<model>[^/]+(?:/[^/]+)?)/(?P<action>invoke|invoke-with-response-stream)$")
     actions, fields_in_path, plain_in_path = ("invoke", "invoke-with-response-stream"), ("model", "stream"), ":;"
@@ -115,11 +117,5 @@ class AnthropicOnBedrock(_OnACloud):
     def asks_for_larger_window(self, headers: Mapping[str, str], request: Json) -> bool:
         return "context-1m" in string(request.get("anthropic_beta"))
 
-    def error_body(self, status: int, code: str, message: str) -> Json:
-        return {"message": message}
-
     def frame(self, payload: Json) -> bytes:
         return _chunk(payload)
-
-    def error_frame(self, status: int, code: str, message: str) -> bytes:
-        return write_exception(status, message)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from contextkeel.formats import eventstream
-from contextkeel.formats.base.replies import Replies
+from contextkeel.formats.bedrock_errors import BedrockErrors
 from contextkeel.formats.converse.blocks import blocks_of, is_clients_call, read_call, said_in
 from contextkeel.formats.converse.stream import ConverseParser, ConverseSplice, events_of, moved
 from contextkeel.formats.parts import string
-from contextkeel.formats.reply import MISSHAPEN, Dropped, ModelReply, Stop, Usage, count
-from contextkeel.jsonio import Json, loads
+from contextkeel.formats.reply import Dropped, ModelReply, Stop, Usage, count
+from contextkeel.jsonio import Json
 
 _STOPS: dict[object, Stop] = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use", None), Stop.FINISHED),
@@ -16,16 +16,9 @@ _STOPS: dict[object, Stop] = {
     **dict.fromkeys(("guardrail_intervened", "content_filtered", "refusal"), Stop.FILTERED),
 }
 _COUNTS = ("inputTokens", "cacheWriteInputTokens", "cacheReadInputTokens", "outputTokens")
-_EXCEPTIONS = {
-    **dict.fromkeys((401, 403), "AccessDeniedException"),
-    **dict.fromkeys((408, 504), "ModelTimeoutException"),
-    **dict.fromkeys((503, 529), "ServiceUnavailableException"),
-    404: "ResourceNotFoundException",
-    429: "ThrottlingException",
-}
 
 
-class ConverseReplies(Replies):
+class ConverseReplies(BedrockErrors):
     parser, splice = ConverseParser, ConverseSplice
 
     def read_reply(self, body: Json) -> ModelReply:
@@ -61,21 +54,6 @@ class ConverseReplies(Replies):
         at = next((n for n, block in enumerate(content) if "reasoningContent" not in block), len(content))
         return _with_content(body, [*content[:at], {"text": text}, *content[at:]])
 
-    def error_body(self, status: int, code: str, message: str) -> Json:
-        name = _EXCEPTIONS.get(status, "ValidationException" if status < 500 else "InternalServerException")
-        return {"message": message, "__type": name}
-
-    def reworded(self, error: bytes, message: str) -> Json | None:
-        """Only an exception from a stream names itself. That of a response is named in its headers, which stay."""
-        try:
-            name = loads(error)["error"]["type"]
-            return {"message": message, "__type": name[0].upper() + name[1:]}
-        except (ValueError, RecursionError, *MISSHAPEN):
-            return None
-
-    def error_headers(self, body: Json) -> dict[str, str]:
-        return {"x-amzn-errortype": body["__type"]}
-
     def frame(self, payload: Json) -> bytes:
         ((name, event),) = payload.items()
         return eventstream.write_event(name, event)
@@ -85,9 +63,6 @@ class ConverseReplies(Replies):
 
     def moved_up(self, event: Json, blocks: int) -> Json:
         return moved(event, -blocks)
-
-    def error_frame(self, status: int, code: str, message: str) -> bytes:
-        return eventstream.write_exception(status, message)
 
 
 def _with_content(body: Json, content: list[Json]) -> Json:
