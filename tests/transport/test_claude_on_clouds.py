@@ -270,3 +270,45 @@ def test_the_proxy_serves_both_with_a_bearer_key(cloud):
         with client:
             assert ask(client, chat_history(15), stream=True).content[0].text == SIXTY_WORDS
     assert [request.tokens < 2100 for request in cloud.provider.requests] == [True, True]
+
+
+def invoking(answer):
+    client = boto3.Session("AKID", "secret").client("bedrock-runtime", "us-east-1", endpoint_url="https://cloud.test")
+    return answered_by(client, answer)
+
+
+def test_invoke_model_sends_a_long_request_to_a_model_of_unknown_window():
+    sent = []
+    reply = {"type": "message", "content": [{"type": "text", "text": "OK."}], "stop_reason": "end_turn"}
+    client = invoking(lambda request: sent.append(request.body) or (200, {}, [json.dumps(reply).encode()]))
+    body = json.dumps({"anthropic_version": "v", "max_tokens": 9, "system": "word " * 9000, "messages": HELLO})
+    assert json.load(Keel().wrap(client).invoke_model(modelId=PROFILE, body=body)["body"]) == reply
+    assert sent == [body.encode()]
+
+
+def test_the_errors_that_we_write_for_invoke_model_have_botocores_class_and_a_message():
+    bare = invoking(lambda _: (200, {}, [frame("exception", "throttlingException", {"message": "Slow down."})]))
+    client = Keel(window=2000, clock=InstantClock()).wrap(bare)
+    body = {"anthropic_version": "v", "max_tokens": 9, "messages": HELLO}
+    with pytest.raises(client.exceptions.ThrottlingException, match="Slow down"):
+        client.invoke_model_with_response_stream(modelId=PROFILE, body=json.dumps(body))
+    with pytest.raises(client.exceptions.ValidationException, match="cannot be cut"):
+        client.invoke_model(modelId=PROFILE, body=json.dumps(body | {"system": "word " * 9000}))
+
+
+def test_each_copy_of_a_wrapped_client_signs_with_the_credentials_that_it_has_now():
+    signers = []
+
+    def refuse(request):
+        signers.append(re.search(r"Credential=(\w+)/\d+/([\w-]+)", request.headers["authorization"]).groups())
+        return httpx2.Response(503, json={"message": "Try again."})
+
+    http = httpx2.Client(transport=httpx2.MockTransport(refuse))
+    bare = anthropic.AnthropicBedrock(aws_access_key="A", aws_secret_key="s", aws_region="us", http_client=http)
+    wrapped = Keel(retry=Retry(attempts=2), clock=InstantClock()).wrap(bare)
+    other = wrapped.with_options(aws_access_key="B").copy(aws_region="eu")
+    wrapped.aws_access_key = "C"
+    for client in (other, wrapped):
+        with pytest.raises(anthropic.APIStatusError):
+            client.messages.create(model="main", max_tokens=9, messages=HELLO)
+    assert signers == [("B", "eu")] * 2 + [("C", "us")] * 2
