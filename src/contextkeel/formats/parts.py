@@ -39,6 +39,10 @@ def parts_of(content: object) -> list[Json]:
     raise InvalidRequest(f"content must be text or a list of parts, not {type(content).__name__}")
 
 
+def section(holder: Json, name: str) -> Json:
+    return found if isinstance(found := holder.get(name), dict) else {}
+
+
 def objects(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list | tuple) else []
 

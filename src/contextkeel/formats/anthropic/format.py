@@ -25,6 +25,7 @@ _KEEPS_THINKING = re.compile(r"opus-4[-.]5|(?:opus|sonnet)-(?:4[-.][6-9]|[5-9])(
 _TAKES_PREFILL = re.compile(r"claude-(?:3-|[a-z]+-4(?:-[0-5])?(?:-\d{8})?$)")
 _LEAST_THINKING_TOKENS = 1024
 _OUTPUT_TOKENS, _ROOMY_OUTPUT_TOKENS = 4096, 16384  # the API requires a cap
+_QUIRK_BY_WORDING = {FOREIGN_REASONING: r"(?s)^(?=.*thinking).*(?:signature|expected|start with)"}
 
 
 class Anthropic(Format):
@@ -35,6 +36,7 @@ class Anthropic(Format):
     system_field = "system"
     output_cap_fields = ("max_tokens",)
     schema_fields = ("tools", "output_format", "output_config")
+    quirk_by_wording = _QUIRK_BY_WORDING
     fields_unfit_for_notes = (
         *("stream", "stop_sequences", "tool_choice", "output_format", "context_management", "compaction"),
         *("thread", "resumption", "fallback_credit_token", "diagnostics"),
@@ -231,9 +233,6 @@ class Anthropic(Format):
 
     def quirks_of_fallback(self, model: str, primary_model: str, same_origin: bool) -> frozenset[str]:
         return frozenset(() if same_origin else (FOREIGN_REASONING,))
-
-    def quirk_named_by(self, error: str) -> str | None:
-        return FOREIGN_REASONING if "thinking" in error and re.search("signature|expected|start with", error) else None
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
         if FOREIGN_REASONING not in quirks:

@@ -1,6 +1,7 @@
 """Requests that we write: for notes, for runs, to go on with a reply, and to suit a strict server."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from itertools import takewhile
 from typing import ClassVar
 
@@ -23,6 +24,7 @@ class OwnRequests(History):
     fields_unfit_for_notes: ClassVar[tuple[str, ...]]
     fields_unfit_for_runs: ClassVar[tuple[str, ...]] = ("messages", "input", "stream")
     quirks_of_servers: ClassVar[tuple[str, ...]] = ()  # those that a refusal states of every request
+    quirk_by_wording: ClassVar[Mapping[str, str]] = {}  # a pattern for each; the first that matches counts
 
     def new_request(self, model: str, system: str | None, history: list[Json], options: Json) -> Json:
         request = self.with_history({"model": model}, [])
@@ -117,7 +119,7 @@ class OwnRequests(History):
 
     def quirk_named_by(self, error: str) -> str | None:
         """The adaptation that an error, in lower case, asks for."""
-        return None
+        return next((quirk for quirk, words in self.quirk_by_wording.items() if re.search(words, error)), None)
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
         return request

@@ -41,6 +41,7 @@ class Chat(Format):
     parser, splice = ChatParser, ChatSplice
     output_cap_fields = ("max_completion_tokens", "max_tokens")
     schema_fields = ("tools", "functions", "response_format")
+    quirk_by_wording = known_quirks.BY_WORDING
     fields_unfit_for_notes = (
         *("stream", "stream_options", "n", "stop", "response_format", "tool_choice", "function_call", "prediction"),
         *("store", "metadata", "audio", "modalities", "web_search_options", "logprobs", "top_logprobs", "logit_bias"),
@@ -117,9 +118,6 @@ class Chat(Format):
 
     def quirks_of_fallback(self, model: str, primary_model: str, same_origin: bool) -> frozenset[str]:
         return known_quirks.quirks_of_fallback(model, primary_model, same_origin)
-
-    def quirk_named_by(self, error: str) -> str | None:
-        return known_quirks.quirk_named_by(error)
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
         return known_quirks.adapted(request, quirks)

@@ -1,6 +1,5 @@
 """What vendors and chat templates demand beyond OpenAI's rules. Each quirk is one change to a copy of the request."""
 
-import re
 from collections.abc import Callable, Collection
 
 from contextkeel.formats.base import VALID_ARGUMENTS
@@ -16,7 +15,7 @@ _QUIRK_BY_FAMILY = {"deepseek": "needs_reasoning", "kimi": "needs_reasoning", "g
 _REFUSED = (
     r"(?:unknown|unrecogni|unsupported|not supported|not permitted|not allowed|unexpected|invalid|corrupt|extra )"
 )
-_QUIRK_BY_WORDING = {
+BY_WORDING = {
     "needs_reasoning": r"reasoning_content.{0,80}(?:missing|must be passed|required)|missing.{0,40}reasoning_content",
     "needs_signatures": r"missing.{0,40}thought.signature|thought.signature.{0,40}(?:missing|required)",
     "no_reasoning": rf"{_REFUSED}.{{0,80}}\breasoning(?:_content|_details)?\b|reasoning_\w+.{{0,80}}{_REFUSED}",
@@ -39,10 +38,6 @@ def quirks_of_fallback(model: str, primary_model: str, same_origin: bool) -> fro
 
 def _family(model: str) -> str | None:
     return next((family for family in _QUIRK_BY_FAMILY if family in model.lower()), None)
-
-
-def quirk_named_by(error: str) -> str | None:
-    return next((quirk for quirk, words in _QUIRK_BY_WORDING.items() if re.search(words, error)), None)
 
 
 def adapted(request: Json, quirks: Collection[str]) -> Json:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from urllib.parse import SplitResult, quote, unquote
 
 from contextkeel.formats.base.addressing import Addressing
-from contextkeel.formats.converse.options import MODELS_OWN, section
-from contextkeel.formats.parts import string
+from contextkeel.formats.converse.options import MODELS_OWN
+from contextkeel.formats.parts import section, string
 from contextkeel.jsonio import Json, dumps, without
 
 # An ARN holds slashes, which some servers have decoded by the time that we see the path.

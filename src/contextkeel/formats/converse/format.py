@@ -8,10 +8,11 @@ from contextkeel.formats.converse import quirks as model_quirks
 from contextkeel.formats.converse.addressing import ConverseAddressing
 from contextkeel.formats.converse.blocks import blocks_of
 from contextkeel.formats.converse.history import ConverseHistory
-from contextkeel.formats.converse.options import MODELS_OWN, ConverseOptions, section, without_in
+from contextkeel.formats.converse.options import MODELS_OWN, ConverseOptions, without_in
 from contextkeel.formats.converse.replies import ConverseReplies
 from contextkeel.formats.converse.sdk_calls import ConverseSdkCalls
 from contextkeel.formats.files import EncodedFile
+from contextkeel.formats.parts import section
 from contextkeel.jsonio import Json, without
 
 # They say whose call it is and who pays, and an IAM policy may demand the guardrail.
@@ -19,6 +20,7 @@ _DATA_HANDLING = ("guardrailConfig", "projectIdentifier", "requestMetadata")
 
 
 class Converse(ConverseAddressing, ConverseSdkCalls, ConverseHistory, ConverseOptions, ConverseReplies, Format):
+    quirk_by_wording = model_quirks.BY_WORDING
     fields_unfit_for_notes = ("stream", "additionalModelResponseFieldPaths")
     fields_unfit_for_runs = ("messages", "modelId", "stream")
     quirks_of_servers = model_quirks.OF_SERVERS
@@ -62,9 +64,6 @@ class Converse(ConverseAddressing, ConverseSdkCalls, ConverseHistory, ConverseOp
 
     def quirks_of_fallback(self, model: str, primary_model: str, same_origin: bool) -> frozenset[str]:
         return model_quirks.quirks_of_fallback(model, primary_model, same_origin)
-
-    def quirk_named_by(self, error: str) -> str | None:
-        return model_quirks.quirk_named_by(error)
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
         return model_quirks.adapted(request, quirks, self.with_view)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from contextkeel.formats.base.options import Options
 from contextkeel.formats.converse.blocks import has_own_blocks
-from contextkeel.formats.parts import objects, string
+from contextkeel.formats.parts import objects, section, string
 from contextkeel.formats.reply import count
 from contextkeel.jsonio import Json, without
 
@@ -92,10 +92,6 @@ class ConverseOptions(Options):
 
     def may_answer_with_nothing(self, request: Json) -> bool:
         return bool(section(request, "inferenceConfig").get("stopSequences"))
-
-
-def section(holder: Json, name: str) -> Json:
-    return found if isinstance(found := holder.get(name), dict) else {}
 
 
 def without_in(request: Json, name: str, *fields: str) -> Json:

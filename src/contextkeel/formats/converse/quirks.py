@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection
 from contextkeel.formats.base import FOREIGN_REASONING
 from contextkeel.formats.converse.blocks import blocks_of
 from contextkeel.formats.converse.history import with_blocks
-from contextkeel.formats.converse.options import MODELS_OWN, section, without_thinking
+from contextkeel.formats.converse.options import MODELS_OWN, without_thinking
+from contextkeel.formats.parts import section
 from contextkeel.jsonio import Json, without
 
 ALTERNATING, _RESULTS_ALONE, _NO_STATUS, _OTHER_MAKER = "alternating", "results_alone", "no_status", "other_maker"
 OF_SERVERS = (ALTERNATING, _RESULTS_ALONE, _NO_STATUS)
-_QUIRK_BY_WORDING = {
+BY_WORDING = {
     _RESULTS_ALONE: r"tool result blocks cannot be provided in the same turn",
     _NO_STATUS: r"not support the (?:toolresult\.)?status field",
     FOREIGN_REASONING: r"thinking.{0,200}(?:signature|expected|start with)|(?:signature|expected).{0,80}thinking"
@@ -27,10 +28,6 @@ def quirks_of_fallback(model: str, primary_model: str, same_origin: bool) -> fro
     if len(makers) > 1:
         return frozenset({FOREIGN_REASONING, _OTHER_MAKER, _NO_STATUS})
     return frozenset(() if same_origin else (FOREIGN_REASONING,))
-
-
-def quirk_named_by(error: str) -> str | None:
-    return next((quirk for quirk, words in _QUIRK_BY_WORDING.items() if re.search(words, error)), None)
 
 
 def adapted(request: Json, quirks: Collection[str], with_view: Callable[[Json, list[Json]], Json]) -> Json:

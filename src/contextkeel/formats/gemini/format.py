@@ -34,6 +34,7 @@ class Gemini(Format):
     protocol_headers = ("x-goog-api-client",)
     history_field, system_field = "contents", "systemInstruction"
     output_cap_fields = (_CAP,)
+    quirk_by_wording = known_quirks.BY_WORDING
     fields_unfit_for_notes = ("stream", "continuationToken")
     fields_unfit_for_runs = ("contents", "stream")
     harmless_tools = (
@@ -241,9 +242,6 @@ class Gemini(Format):
 
     def quirks_of_fallback(self, model: str, primary_model: str, same_origin: bool) -> frozenset[str]:
         return known_quirks.quirks_of_fallback(model, same_origin)
-
-    def quirk_named_by(self, error: str) -> str | None:
-        return known_quirks.quirk_named_by(error)
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
         return self.with_history(request, known_quirks.adapted(self.history(request), quirks))

@@ -12,7 +12,7 @@ from contextkeel.jsonio import Json
 STAND_IN_SIGNATURE = "skip_thought_signature_validator"  # Google's own word for a call that no model signed
 _NEEDS_SIGNATURES, _ONE_RESULT_TURN = "needs_signatures", "one_result_turn"
 _IGNORES_SIGNATURES = re.compile(r"gemini-[12]\b|gemma")
-_QUIRK_BY_WORDING = {
+BY_WORDING = {
     _NEEDS_SIGNATURES: r"missing.{0,40}thought.signature",
     FOREIGN_REASONING: r"thought.signature",
     _ONE_RESULT_TURN: r"number of function response parts",
@@ -26,10 +26,6 @@ def checks_signatures(model: str) -> bool:
 def quirks_of_fallback(model: str, same_origin: bool) -> frozenset[str]:
     quirks = {_NEEDS_SIGNATURES} if checks_signatures(model) else set()
     return frozenset(quirks if same_origin else quirks | {FOREIGN_REASONING})
-
-
-def quirk_named_by(error: str) -> str | None:
-    return next((quirk for quirk, words in _QUIRK_BY_WORDING.items() if re.search(words, error)), None)
 
 
 def adapted(history: list[Json], quirks: Collection[str]) -> list[Json]:

@@ -10,7 +10,7 @@ from contextkeel.formats.entry import Entry, ToolCall
 from contextkeel.formats.files import FILES_OF_RESULTS, EncodedFile
 from contextkeel.formats.ollama import messages
 from contextkeel.formats.ollama.stream import OllamaParser, OllamaSplice
-from contextkeel.formats.parts import objects, paragraphs, string
+from contextkeel.formats.parts import objects, paragraphs, section, string
 from contextkeel.formats.reply import Dropped, ModelReply, Stop, Usage, count
 from contextkeel.jsonio import Json, dumps, without
 
@@ -18,6 +18,7 @@ _NO_THINKING = "no_thinking"
 _OWN_FIELDS = ("options", "keep_alive", "think", "format")
 # The server loads the model anew whenever one of these changes.
 _LOADING_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "use_mlock", "num_thread", "low_vram")
+_QUIRK_BY_WORDING = {_NO_THINKING: "does not support thinking"}
 
 
 class Ollama(Format):
@@ -26,6 +27,7 @@ class Ollama(Format):
     parser, splice = OllamaParser, OllamaSplice
     output_cap_fields = ()  # it is among the options
     schema_fields = ("tools", "format")
+    quirk_by_wording = _QUIRK_BY_WORDING
     fields_unfit_for_notes = ("stream", "format", "logprobs", "top_logprobs")
     harmless_tools = ("",)  # the server runs none
     image_tokens = messages.IMAGE_TOKENS
@@ -49,7 +51,7 @@ class Ollama(Format):
         return _size(request, "num_predict")
 
     def with_output_cap(self, request: Json, cap: int) -> Json:
-        return {**request, "options": {**_options(request), "num_predict": cap}}
+        return {**request, "options": {**section(request, "options"), "num_predict": cap}}
 
     def window_asked(self, request: Json) -> int | None:
         return _size(request, "num_ctx")
@@ -72,7 +74,7 @@ class Ollama(Format):
         return not request.get("format")
 
     def may_answer_with_nothing(self, request: Json) -> bool:
-        return bool(_options(request).get("stop"))
+        return bool(section(request, "options").get("stop"))
 
     def owns(self, message: Json) -> bool:
         return messages.has_untyped_call(message) or messages.answers_by_name(message)
@@ -120,7 +122,10 @@ class Ollama(Format):
 
     def notes_request(self, request: Json, history: list[Json], output_tokens: int) -> Json:
         """Nothing can forbid a call, and the tools stay for the cache. A reply that makes one is not used."""
-        kept = {**without(request, *self.fields_unfit_for_notes), "options": without(_options(request), "stop")}
+        kept = {
+            **without(request, *self.fields_unfit_for_notes),
+            "options": without(section(request, "options"), "stop"),
+        }
         return self.with_output_cap(self.with_history(kept, history), output_tokens)
 
     def plain_request(self, request: Json, model: str, prompt: str, output_tokens: int) -> Json:
@@ -133,9 +138,6 @@ class Ollama(Format):
 
     def loses_reasoning(self, request: Json, message: Json) -> bool:
         return bool(message.get("thinking") or self.read(message).doubtful_text)
-
-    def quirk_named_by(self, error: str) -> str | None:
-        return _NO_THINKING if "does not support thinking" in error else None
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
         return without(request, "think") if _NO_THINKING in quirks else request
@@ -193,15 +195,11 @@ class Ollama(Format):
         yield body
 
 
-def _options(request: Json) -> Json:
-    return options if isinstance(options := request.get("options"), dict) else {}
-
-
 def _loading_options(request: Json) -> Json:
-    return {name: value for name, value in _options(request).items() if name in _LOADING_OPTIONS}
+    return {name: value for name, value in section(request, "options").items() if name in _LOADING_OPTIONS}
 
 
 def _size(request: Json, option: str) -> int | None:
     """Zero and negative numbers stand for none."""
-    value = _options(request).get(option)
+    value = section(request, "options").get(option)
     return int(value) if isinstance(value, int | float) and 1 <= value < 2**31 else None

@@ -1,6 +1,5 @@
 """OpenAI's Responses."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from uuid import uuid4
 
@@ -30,6 +29,7 @@ _FIELDS_OF_A_FAILURE: dict[str, Json] = {
     "video_read_call": {"execution": "client", "status": "completed"},
 }
 _TIED_TO_REASONING = ("function_call", "custom_tool_call", "message")
+_QUIRK_BY_WORDING = {FOREIGN_REASONING: r"encrypted.content|\brs_|type reasoning|required reasoning item"}
 
 
 class Responses(Format):
@@ -39,6 +39,7 @@ class Responses(Format):
     system_field = "instructions"
     output_cap_fields = ("max_output_tokens",)
     schema_fields = ("tools", "text")
+    quirk_by_wording = _QUIRK_BY_WORDING
     fields_unfit_for_notes = (
         *("stream", "stream_options", "text", "tool_choice", "background", "metadata", "context_management"),
         *("include", "top_logprobs", "background_options", "multi_agent"),
@@ -201,10 +202,6 @@ class Responses(Format):
 
     def quirks_of_fallback(self, model: str, primary_model: str, same_origin: bool) -> frozenset[str]:
         return frozenset(() if same_origin and model == primary_model else (FOREIGN_REASONING,))
-
-    def quirk_named_by(self, error: str) -> str | None:
-        named = re.search(r"encrypted.content|\brs_|type reasoning|required reasoning item", error)
-        return FOREIGN_REASONING if named else None
 
     def adapted(self, request: Json, quirks: Collection[str]) -> Json:
         if not isinstance(history := request.get("input"), list):
