@@ -36,6 +36,11 @@ def stated_timeout_s(headers: Mapping[str, str]) -> float | None:
     return seconds if seconds > 0 else None
 
 
+def is_signed(headers: Mapping[str, str]) -> bool:
+    """By AWS's SigV4, which covers the host, the path, the body and the time."""
+    return headers.get("authorization", "").startswith("AWS4-")
+
+
 def credential_hash(url: str, headers: Mapping[str, str]) -> str:
     """Limits differ by key, and anyone can claim a tenant's name. So what is remembered belongs to the key as well."""
     given = [*headers.items(), *(parse_qsl(url.partition("?")[2]) if "?" in url else ())]

@@ -6,12 +6,12 @@ from contextlib import aclosing
 from aiohttp import ClientSession, web
 
 from contextkeel.effects import Headers, LinkError, Respond
-from contextkeel.exchange.request import ClientRequest
+from contextkeel.exchange.request import ClientRequest, is_signed
 from contextkeel.formats.reply import error_message
 from contextkeel.keel import Keel
 from contextkeel.proxy.answer import Answer
 from contextkeel.proxy.refusal import Refusal
-from contextkeel.proxy.signed import SignedLink, is_signed
+from contextkeel.proxy.signed import SignedLink
 from contextkeel.proxy.upstream import AiohttpLink, check_not_redirected, unreachable
 from contextkeel.recovery.failure import Kind
 from contextkeel.transport.async_driver import AsyncLink, drive

@@ -1,7 +1,5 @@
 """Requests that carry an AWS signature. We have no credentials, so only the client's own bytes can go out under it."""
 
-from collections.abc import Mapping
-
 from contextkeel.effects import Head, Send
 from contextkeel.exchange.reading import LARGEST_ERROR_BYTES
 from contextkeel.exchange.request import ClientRequest
@@ -16,10 +14,6 @@ _REMEDY = (
 _MUST_CHANGE = f"This request is signed with SigV4, but has to be changed before it can be sent. {_REMEDY}"
 _WAS_REFUSED = f"The upstream refused this request's SigV4 signature, which covers the host it was sent to. {_REMEDY}"
 _AWS = FORMATS["converse"]
-
-
-def is_signed(headers: Mapping[str, str]) -> bool:
-    return headers.get("authorization", "").startswith("AWS4-")
 
 
 class SignedLink:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from contextkeel.effects import LinkError, Respond
 from contextkeel.errors import SettingsError
-from contextkeel.exchange.request import TENANT_HEADER, ClientRequest
+from contextkeel.exchange.request import TENANT_HEADER, ClientRequest, is_signed
 from contextkeel.formats import format_at
 from contextkeel.transport import other_routes
 from contextkeel.transport.alarm import Alarm
@@ -87,7 +87,7 @@ class ProtectedClient:
             raise RuntimeError("Cannot send a request, as the client has been closed.")
         binding, format = self.binding, format_at(request.method, request.url.path)
         body = request.read() if isinstance(request.stream, library.ByteStream) else None
-        is_sealed = not binding.sign and request.headers.get("authorization", "").startswith("AWS4-")
+        is_sealed = not binding.sign and is_signed(request.headers)
         if format is None or body is None or is_sealed or not format.speaks(body):
             if format and is_sealed:
                 binding.unprotected.warn("signed with SigV4", "Use a Bedrock API key, or keel.wrap, which can sign.")

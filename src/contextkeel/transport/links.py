@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from contextkeel.effects import Head, LinkError, Send
-from contextkeel.exchange.request import TENANT_HEADER
+from contextkeel.exchange.request import TENANT_HEADER, is_signed
 from contextkeel.transport.watchdog import Watchdog
 
 _OWN_TIMEOUTS = "contextkeel_own_timeout"
@@ -26,7 +26,7 @@ class _HttpxLink:
     ) -> None:
         self._library, self._client, self._original, self._options = library, client, original, options
         # AWS signs the body and the time, so each call needs a signature of its own.
-        self._sign = sign if sign and original.headers.get("authorization", "").startswith("AWS4-") else None
+        self._sign = sign if is_signed(original.headers) else None
         self._own_timeouts = original.extensions.setdefault(
             _OWN_TIMEOUTS, original.extensions.get("timeout") or client.timeout.as_dict()
         )
