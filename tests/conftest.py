@@ -29,12 +29,6 @@ def private_state_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "state"))
 
 
-def pytest_itemcollected(item):
-    names = ("record", "recall", "giant_results", "standing_instructions", "what_they_may_say", "classifying_errors")
-    if item.path.stem.removeprefix("test_") in names:
-        item.add_marker("patterns")
-
-
 def pytest_collection_modifyitems(config, items):
     """Tests against a real model are run on request. They take minutes, and a server that someone has started."""
     for marker, variable in (("real_server", "CONTEXTKEEL_TEST_URL"), ("real_ollama", "CONTEXTKEEL_TEST_OLLAMA_URL")):

@@ -12,8 +12,6 @@ from contextkeel.compaction.record.frame import defused
 from contextkeel.compaction.shorten import shorten
 from contextkeel.formats import FORMATS
 
-pytestmark = pytest.mark.patterns
-
 FRAGMENTS = [
     *"{}[]()<>,:=\"'\\ \n\t|#-.a1中\ud800\0",
     *("<html>", "<math>", '<a xlink:href="a">', "<a href>", "</a>", "<td>", "<svg>", "<!--", "<script>", "&#1114112;"),

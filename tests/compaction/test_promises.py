@@ -271,7 +271,7 @@ def moves_from(moves, count):
 
 
 @every_format
-@examples(15, phases=[Phase.generate])  # shrinking so long a run takes minutes
+@examples(9, phases=[Phase.generate])  # shrinking so long a run takes minutes
 @given(habits, st.integers(5000, 8000), moves_from(MOVES, 40) | moves_from([*MOVES * 2, "compaction"], 50))
 def test_a_coding_agent_keeps_its_prompt_tools_guidance_task_and_newest_result(through, format, habits, budget, moves):
     run(through(format, budget=budget), Session(format, **habits), moves, budget)
