@@ -38,7 +38,7 @@ def forget_additions() -> None:
 def with_additions(conversation: Conversation, cut: Cut, edited: dict[int, Json | None]) -> dict[int, Json | None]:
     """`edited` has the messages that the cut changes."""
     stats, format = conversation.stats, conversation.format
-    is_chat = not format.tools(conversation.request) and not any(stat.call_ids for stat in stats)
+    is_chat = not format.tools(conversation.without_talk) and not any(stat.call_ids for stat in stats)
     if not cut.spare or (is_chat and not cut.adds_matches):
         return edited
     first = cut.made_at  # the model has answered all before it

@@ -99,11 +99,16 @@ class Conversation:
 
     @property
     def offers_recall(self) -> bool:
-        return bool(self.recall_tool) or is_declared(self.format, self.request)
+        return bool(self.recall_tool) or is_declared(self.format, self.without_talk)
 
     @cached_property
     def _free_name(self) -> str | None:
-        return free_name(self.format, self.request)
+        return free_name(self.format, self.without_talk)
+
+    @cached_property
+    def without_talk(self) -> Json:
+        """The request with only the messages that hold state, such as added tools. It is quick to ask about."""
+        return self.format.with_history(self.request, [self.messages[i] for i in self.special if self.stats[i].carried])
 
     @property
     def own_keys(self) -> list[str]:

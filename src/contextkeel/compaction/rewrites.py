@@ -33,7 +33,10 @@ class Rewrites:
 
     def apply(self, conversation: Conversation) -> Conversation:
         passages = find_passages(conversation, find_spans(conversation.stats, conversation.head, conversation.format))
-        keys, offers_recall = prefix_keys(conversation, None), is_declared(conversation.format, conversation.request)
+        keys, offers_recall = (
+            prefix_keys(conversation, None),
+            is_declared(conversation.format, conversation.without_talk),
+        )
         texts: dict[int, dict[int, str]] = {}
         capped = 0
         for passage in passages:

@@ -107,7 +107,8 @@ class Responses(Format):
 
     def history_is_on_server(self, request: Json) -> bool:
         given = request["input"] if isinstance(request.get("input"), list) else ()
-        references = (isinstance(item, dict) and kind_of(item) == "item_reference" for item in given)
+        doubtful = (item for item in given if isinstance(item, dict) and "id" in item)
+        references = (kind_of(item) == "item_reference" for item in doubtful)
         return bool(request.get("previous_response_id") or request.get("conversation")) or any(references)
 
     def leaves_calls_open(self, request: Json) -> bool:
