@@ -234,3 +234,34 @@ def test_a_field_of_the_wrong_type_never_gives_a_traceback(tmp_path_factory, dat
     holder, key = found[data.draw(st.integers(0, len(found) - 1))]
     holder[key] = data.draw(st.sampled_from([None, "", "x", 7, True, [], [7], [[]], {}, {"x": []}]))
     assert attempt("inspect", save(tmp_path_factory.getbasetemp(), rows), "--json").status in (0, 1)
+
+
+ASKED = {"model": "gpt-4.1", "messages": [{"role": "user", "content": "Hi"}]}
+ANSWERED = {"request": ASKED, "response": {"usage": {"prompt_tokens": 9}}}
+GENERATION = {"id": "1", "traceId": "t", "type": "GENERATION", "model": "m", "input": ASKED, "usage": {"input": 9}}
+NOT_COUNTED = {
+    "status in the response": ("failed", ANSWERED, {"request": ASKED, "response": {"status_code": 429, "body": "No"}}),
+    "status in the row": ("failed", ANSWERED, {"request": ASKED, "status": 500}),
+    "error in the row": ("failed", ANSWERED, {"request": ASKED, "response": None, "error": "Timeout"}),
+    "status in a batch": (
+        "failed",
+        *({"custom_id": id, "body": ASKED} for id in "ab"),
+        {"custom_id": "a", "response": {"status_code": 500, "body": {"message": "No"}}},
+    ),
+    "another call_type": ("call_type", *({**ASKED, "call_type": kind} for kind in ("acompletion", "converse"))),
+    "a span with usage": ("not marked", GENERATION, {**GENERATION, "id": "2", "type": "SPAN"}),
+}
+
+
+@pytest.mark.parametrize("case", NOT_COUNTED)
+def test_a_call_that_is_not_counted_is_pointed_out(inspect, case):
+    cause, *rows = NOT_COUNTED[case]
+    found = inspect(json_lines(rows))
+    assert found["totals"]["turns"] == 1 and [cause in warning for warning in found["warnings"]] == [True]
+
+
+def test_a_span_that_sums_up_its_calls_is_no_cause_for_a_warning(inspect):
+    found = inspect(
+        json_lines([{**GENERATION, "id": "2", "type": "AGENT"}, {**GENERATION, "parentObservationId": "2"}])
+    )
+    assert (found["totals"]["turns"], found["warnings"]) == (1, [])

@@ -9,6 +9,7 @@ from runs.scenes import client_of
 
 from contextkeel import Keel
 from contextkeel.testing import Call, Provider
+from contextkeel.traces.writer import writer_for
 
 COMMANDS = [["fit", "--budget", 800], ["inspect", "--json"], ["compare", "--json"]]
 USER, REPLY = {"role": "user", "content": "你好"}, {"role": "assistant", "content": "Hello"}
@@ -62,6 +63,14 @@ def test_several_conversations_may_come_as_lines_an_array_documents_or_files(tmp
     assert (expected["conversations"], expected["turns"]) == (3, 51)
     for content in (json_lines(requests), requests, "\n".join(json.dumps(each, indent=1) for each in requests)):
         assert totals(save(tmp_path, content)) == expected
+
+
+def test_a_folder_may_hold_traces_and_logs_together(tmp_path):
+    save(tmp_path, [USER, REPLY])
+    for folder in (tmp_path, tmp_path / "below"):
+        Keel(trace=folder).fit({"model": "m", "messages": [USER]})
+        writer_for(folder).wait()
+    assert totals(tmp_path)["conversations"] == 3
 
 
 def requests_of(history):

@@ -70,11 +70,11 @@ class _Reading:
         yield from chain([first], logs)
 
     def _folder(self, folder: str) -> Iterator[Log]:
-        if is_trace_folder(folder):
-            yield from traces.read(folder, self._caveats)
-            return
-        if not (paths := files_in(folder)):
+        traced, paths = sorted(each for each, *_ in os.walk(folder) if is_trace_folder(each)), files_in(folder)
+        if not (traced or paths):
             raise BadLog(f"{folder} holds no .json, .jsonl or .csv file.")
+        for path in traced:
+            yield from traces.read(path, self._caveats)
         for path in paths:
             try:
                 yield from self._file(path)

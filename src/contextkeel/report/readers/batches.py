@@ -7,7 +7,7 @@ from dataclasses import replace
 from contextkeel.jsonio import Json
 from contextkeel.report.log import Caveats, Log
 from contextkeel.report.readers.calls import FAILED, CallReader, LoggedCall
-from contextkeel.report.readers.fields import Row, first, mapping, text
+from contextkeel.report.readers.fields import Row, first, has_failed, mapping, text
 
 _REQUEST_FIELDS = ("body", "params")
 
@@ -54,5 +54,5 @@ def _call(request: object, result: Json) -> LoggedCall:
     outcome = mapping(first(result, "response", "result"))
     reply = mapping(first(outcome, "body", "message"))
     return LoggedCall(
-        request=request, reply=reply, left_out=FAILED if result and (not reply or reply.get("error")) else ""
+        request=request, reply=reply, left_out=FAILED if result and (not reply or has_failed(outcome, reply)) else ""
     )

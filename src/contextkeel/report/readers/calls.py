@@ -44,12 +44,16 @@ class CallReader:
         self._format_name, self._caveats = format_name, caveats
         self._seen, self._ids, self._parents, self._traces = set[object](), set[str](), set[str](), set[str]()
         self._outer: dict[str, Log] = {}
+        self._billed_outer, self._holders = dict[tuple[str, str], str](), set[tuple[str, str]]()
 
     def read(self, place: str, calls: Iterable[LoggedCall]) -> Iterator[Log]:
         with named(place):
             for call in calls:
                 request = decoded(call.request)
+                self._holders.update([(call.trace, call.parent), (call.trace, call.trace)])
                 if call.is_outer:
+                    if call.usage and call.model and holds_messages(request):
+                        self._billed_outer[call.trace, call.id] = place
                     self._keep_in_reserve(place, call, request)
                 elif reason := call.left_out or _why_unusable(request):
                     self._caveats.add(reason, place)
@@ -57,6 +61,9 @@ class CallReader:
                     yield log
 
     def finish(self) -> Iterator[Log]:
+        for (trace, id), place in self._billed_outer.items():
+            if trace in self._traces and (trace, id) not in self._holders:  # so its usage is no sum of others'
+                self._caveats.add("Rows with usage that are not marked as calls to a model, and are not counted", place)
         for log in (log for trace, log in self._outer.items() if trace not in self._traces):
             self._caveats.add("Traces without a row for any call, whose own messages are read instead", log.name)
             yield log

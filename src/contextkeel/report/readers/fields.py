@@ -1,6 +1,7 @@
 """Values as logs write them: JSON inside strings, numbers as text, and times and usage in many spellings."""
 
 import math
+import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -70,6 +71,12 @@ def tokens(row: Json, *names: str) -> int | None:
         if (number := float(row[name])).is_integer() and number >= 0 and "." not in str(row[name]).removesuffix(".0"):
             return int(number)
     raise InvalidRequest(f"'{name}' must be a whole number of tokens, not {str(row[name])[:40]!r}.")
+
+
+def has_failed(*holders: Json) -> bool:
+    """Whether a row, or a response in it, has an error or the HTTP status of one."""
+    statuses = (str(first(each, "status_code", "status")) for each in holders)
+    return any(each.get("error") for each in holders) or any(re.fullmatch(r"[45]\d\d", each) for each in statuses)
 
 
 def seconds(value: object) -> float | None:

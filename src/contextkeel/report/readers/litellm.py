@@ -19,7 +19,7 @@ def recognises(row: Json) -> bool:
 
 def calls(row: Json) -> Iterator[LoggedCall]:
     row = mapping(row.get("standard_logging_object")) or row
-    if (kind := text(row, "call_type")) and not any(word in kind for word in _ASK_FOR_A_REPLY):
+    if "embedding" in text(row, "call_type"):
         return
     # The spend logs keep the request here, and leave `messages` empty.
     received = mapping(row.get("proxy_server_request"))
@@ -41,6 +41,8 @@ def calls(row: Json) -> Iterator[LoggedCall]:
 
 
 def _why_left_out(row: Json, request: object) -> str:
+    if (kind := text(row, "call_type")) and not any(word in kind for word in _ASK_FOR_A_REPLY):
+        return "Calls whose call_type is not known to ask for a reply, and are not counted"
     if text(row, "status") == "failure":
         return FAILED
     if str(row.get("cache_hit")).lower() == "true":

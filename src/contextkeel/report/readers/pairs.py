@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from contextkeel.jsonio import Json, without
 from contextkeel.report.readers.calls import FAILED, LoggedCall
-from contextkeel.report.readers.fields import first, mapping, seconds
+from contextkeel.report.readers.fields import first, has_failed, mapping, seconds
 from contextkeel.report.readers.requests import is_conversation
 
 
@@ -18,7 +18,7 @@ def calls(row: Json) -> Iterator[LoggedCall]:
         request=_request(row),
         reply=reply,
         at=seconds(first(row, "timestamp", "time")),
-        left_out=FAILED if reply.get("error") else "",
+        left_out=FAILED if "usage" not in reply and has_failed(row, mapping(row.get("response")), reply) else "",
     )
 
 
