@@ -118,6 +118,15 @@ def test_a_waiting_call_waits_even_if_the_tool_no_longer_asks(disk):
     assert not bank.keys
 
 
+def test_an_approval_is_not_used_up_by_a_process_that_lacks_the_tool(disk):
+    bank, provider = Bank(), paying(1)
+    asked(disk, provider, pay := tool(bank.pay, needs_approval=True))
+    command(disk.path, "resolve", "job", "--approve")
+    with pytest.raises(RunError, match="no tool named 'pay'"):
+        complete(disk, provider)
+    assert complete(disk, provider, [pay]) == "Done." and bank.paid == [1]
+
+
 @pytest.mark.parametrize("status", ["awaiting approval", "not started", "unknown"])
 def test_no_snapshot_carries_an_approval(disk, tmp_path, status):
     bank, provider, file = Bank(), paying(1), tmp_path / "job.json"

@@ -44,6 +44,11 @@ def settle_calls(run: OpenRun, tools: Mapping[str, Tool]) -> RunSteps[None]:
         except ToolError as error:
             if call.status == "unknown":
                 raise run.paused(call, f"The tool has changed since: {error}") from None
+            if call.approval == "approved":
+                raise RunError(
+                    f"Run {run.progress.id!r} has an approved call that its tools cannot take. {error} "
+                    "Open the run with that tool, or export and import it to decide anew."
+                ) from None
             yield CallStarted(run.progress.step, call.copy())
             yield from _finish(run, call, result_entries(call, str(error), failed=True))
         else:
