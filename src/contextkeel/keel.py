@@ -166,8 +166,8 @@ class Keel:
     def _wrap(self, client: C, services: Services, tenant: str | None, keep_others: bool = False) -> C:
         from contextkeel.transport.wrapping import owner_of, wrap
 
-        if keep_others and owner_of(client) not in (None, self):
-            return client
+        if keep_others and isinstance(owner := owner_of(client), Keel) and owner is not self:
+            return owner.wrap(client, tenant=tenant) if tenant else client
         return wrap(client, self._binding(services, tenant), self.settings.fallbacks)
 
     def _binding(self, services: Services, tenant: str | None) -> "Binding":

@@ -7,9 +7,10 @@ import zlib
 import pytest
 from cli.commands import refusal, run
 from histories import History
+from runs.scenes import client_of
 from traces.scenes import URL, ask, poster, traced, turns_in
 
-from contextkeel import Fallback
+from contextkeel import Fallback, Keel
 from contextkeel.testing import Fault
 from contextkeel.traces import stored
 
@@ -104,6 +105,14 @@ def test_forget_clears_one_tenant_and_no_other(tmp_path, by_command):
     assert b"private matter" not in all_bytes(tmp_path)
     say("../甲", "new matter")
     assert b"A prompt that all" in turns_in(tmp_path)[-1].body and b"private matter" not in all_bytes(tmp_path)
+
+
+def test_a_runs_requests_are_its_tenants_though_another_keel_wrapped_the_client(tmp_path, provider):
+    keel = Keel(store=tmp_path / "runs.db", trace=(folder := tmp_path / "trace"))
+    client = Keel(trace=folder).wrap(client_of(provider))
+    with keel.run("chat", tenant="li") as run:
+        run.complete(client, model="m", prompt="A private matter.")
+    assert keel.forget("li").trace_files == 1 and not list(folder.iterdir())
 
 
 def test_forget_does_not_pass_over_a_mistyped_folder(tmp_path):
