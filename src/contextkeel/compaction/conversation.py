@@ -142,7 +142,7 @@ class _Block(NamedTuple):
 class Reader:
     def __init__(self) -> None:
         self._stats: Memo[tuple[str, str, bytes], MessageStats] = Memo(REMEMBERED_MESSAGES)
-        self._blocks: Memo[tuple[str, str, str, bytes], _Block] = Memo(REMEMBERED_MESSAGES)
+        self._blocks: Memo[tuple[str, str, str, int, int], _Block] = Memo(REMEMBERED_MESSAGES)
         self._counts: Memo[tuple[str, bytes], int] = Memo(2_000)
         self._prompts: Memo[tuple[bytes, ...], Prompt] = Memo(200_000)
 
@@ -158,7 +158,8 @@ class Reader:
         messages, blocks = _as_plain_data(format.history(request))
         tenant, stats, keys, special = target.tenant, list[MessageStats](), [""], list[int]()
         for data in blocks:
-            key = format.name, tenant, keys[-1] or str(len(stats)), sha256(data).digest()
+            # Not hashlib, which gives up the GIL for each block, and then waits for it behind any cut that is being made.
+            key = format.name, tenant, keys[-1] or str(len(stats)), len(data), hash(data)
             if not (block := self._blocks.get(key)):
                 block = self._read_block(messages, len(stats), keys[-1], format, tenant)
                 if len(block.stats) == BLOCK:
