@@ -158,7 +158,7 @@ class Reader:
         messages, blocks = _as_plain_data(format.history(request))
         tenant, stats, keys, special = target.tenant, list[MessageStats](), [""], list[int]()
         for data in blocks:
-            # Not hashlib, which gives up the GIL for each block, and then waits for it behind any cut that is being made.
+            # Not hashlib, which gives up the GIL for each block, and then waits behind any cut that is being made.
             key = format.name, tenant, keys[-1] or str(len(stats)), len(data), hash(data)
             if not (block := self._blocks.get(key)):
                 block = self._read_block(messages, len(stats), keys[-1], format, tenant)
