@@ -40,9 +40,12 @@ class Ollama(Format):
         return base.path.rstrip("/").removesuffix(self.endpoint).removesuffix("/api") + self.endpoint
 
     def looks_like(self, request: Json) -> bool:
-        history = objects(request.get("messages"))
-        has_signs = any(name in request for name in _OWN_FIELDS) or any(map(messages.is_only_ollamas, history))
-        return has_signs and "messages" in request and not any(map(messages.is_refused, history))
+        if "messages" not in request:
+            return False
+        telling = [m for m in objects(request["messages"]) if len(m) > 2 or type(m.get("content")) is not str]
+        if any(map(messages.is_refused, telling)):
+            return False
+        return any(name in request for name in _OWN_FIELDS) or any(map(messages.is_only_ollamas, telling))
 
     def streams(self, request: Json) -> bool:
         return request.get("stream") is not False
