@@ -37,8 +37,9 @@ def test_a_clock_in_the_prompt_or_a_varying_cap_costs_no_cut(provider, connect, 
     provider.replies = lambda request: NOTES if is_for_notes(request) else "OK."
     talk = connect(window=16_000, summarizer="same")
     for turn, now in enumerate(["Sunday 31 May, 11:59 PM", "Monday 1 June, 12:00 AM", "Monday 1 June, 12:07 AM"] * 2):
-        options = {"system": f"It is {now}."} if varies == "clock" else {"cap": 500 + 1000 * turn}
+        options = {"system": f"It is {now}."} if varies == "clock" else {"cap": 500 + 700 * turn}
         talk.ask(chat_history(50 + turn), **options)
+        talk.settle()
     assert len(talk.events_of("cut")) == len(talk.events_of("notes")) == 1
 
 
