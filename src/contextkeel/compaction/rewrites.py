@@ -33,10 +33,8 @@ class Rewrites:
 
     def apply(self, conversation: Conversation) -> Conversation:
         passages = find_passages(conversation, find_spans(conversation.stats, conversation.head, conversation.format))
-        keys, offers_recall = (
-            prefix_keys(conversation, None),
-            is_declared(conversation.format, conversation.without_talk),
-        )
+        keys = prefix_keys(conversation, None)
+        offers_recall = is_declared(conversation.format, conversation.without_talk)
         texts: dict[int, dict[int, str]] = {}
         capped = 0
         for passage in passages:

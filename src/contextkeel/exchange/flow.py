@@ -41,9 +41,8 @@ def exchange(services: Services, asked: ClientRequest) -> Steps[None]:
     if telemetry.is_configured():
         steps = otel.of_exchange(steps, asked, request, candidates[0].target)
     if trace := services.trace:
-        steps = trace.begin(asked.format, request, asked.body, candidates[0].target, asked.url, asked.headers).watching(
-            steps
-        )
+        recorder = trace.begin(asked.format, request, asked.body, candidates[0].target, asked.url, asked.headers)
+        steps = recorder.watching(steps)
     yield from steps
 
 
