@@ -19,7 +19,8 @@ from clients.script import ASK_FOR_NOTES, Audit
 from contextkeel.testing import Provider, Request
 
 HERE = Path(__file__).parent
-PATH = f"{HERE}/node_modules/.bin:{HERE}/.venv/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+_NODE = Path(shutil.which("node") or "/usr/bin/node").resolve().parent
+PATH = f"{HERE}/node_modules/.bin:{HERE}/.venv/bin:{_NODE}:/usr/bin:/bin:/usr/sbin:/sbin"
 # The namespace for processes ends whatever an agent leaves running.
 _NAMESPACES = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
 _ISOLATED = [*_NAMESPACES, "sh", "-c", 'ip link set lo up && "$@"', "sh"]

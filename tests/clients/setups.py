@@ -56,4 +56,4 @@ class OpencodeWithCatalogue(Opencode):
         return {}
 
     def turn(self, task, *, is_first):
-        return [*super().turn(task, is_first=is_first), "--model", "anthropic/claude-sonnet-4-5"]
+        return [*super().turn(task, is_first=is_first), "--model", "anthropic/claude-sonnet-5-5"]

@@ -8,7 +8,6 @@ from dialects.converse import ACCESS_KEY, SECRET_KEY
 from histories import filler, text_of
 from recovery.talking import settle
 from strands import Agent, tool
-from strands.agent.conversation_manager import NullConversationManager
 from strands.models import BedrockModel
 
 from contextkeel import Keel
@@ -50,7 +49,7 @@ def test_an_agent_finishes_a_task_several_times_its_window_and_recalls_its_start
 
         model = BedrockModel(model_id="us.anthropic.claude-sonnet-4-5-20250929-v1:0", **options)
         model.client = keel.wrap(model.client)
-        agent = Agent(model=model, tools=[read_page], conversation_manager=NullConversationManager())
+        agent = Agent(model=model, tools=[read_page], context_manager=False)
 
         result = agent("Read the whole report, then tell me the code on its first page.")
         settle()

@@ -85,7 +85,8 @@ class Book:
 
     def terms_of(self, start: int, stop: int) -> Numbers:
         """Of these rows."""
-        return self.mention_term[self.row_start[start] : self.row_start[stop]]
+        terms: Numbers = self.mention_term[self.row_start[start] : self.row_start[stop]]
+        return terms
 
 
 def last_place(wanted: Numbers, keys: Numbers, places: Numbers) -> Numbers:
@@ -93,7 +94,8 @@ def last_place(wanted: Numbers, keys: Numbers, places: Numbers) -> Numbers:
     _, numbers = np.unique(np.concatenate([wanted, keys]), return_inverse=True)
     last = np.full(numbers.max() + 1, -1)
     np.maximum.at(last, numbers[len(wanted) :], np.where(keys != 0, places, -1))
-    return last[numbers[: len(wanted)]]
+    found: Numbers = last[numbers[: len(wanted)]]
+    return found
 
 
 def _voice(passage: Passage) -> int:
