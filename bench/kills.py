@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,6 +35,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import servers
 
 STORE_DOWN = 3
+warnings.filterwarnings("ignore", ".*use of fork")  # the only other threads are idle, in a pool that a child makes anew
 
 
 @contextmanager
